@@ -1,0 +1,13 @@
+from .errors import InputError as InputError
+from .formats import read_library as read_library
+from .formats import read_stack as read_stack
+from .frames import Frame as Frame
+from .library import Library as Library
+from .options import AnalysisOptions as AnalysisOptions
+from .pipeline import Analysis as Analysis
+from .pipeline import analyze as analyze
+from .components import nnma as nnma
+from .selection import select_energies as select_energies
+from .snapshot import Snapshot as Snapshot
+from .solver import nnls as nnls
+from .stack import Stack as Stack

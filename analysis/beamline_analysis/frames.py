@@ -1,0 +1,66 @@
+"""One image at one energy: the unit that scans, stored runs and files all become."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from .arrays import Array, Ints
+
+Signal = Literal["transmission", "fluorescence", "absorbance"]
+
+
+class FrameKey(NamedTuple):
+    """A frame's identity. A frame with a key already seen is a retake, and replaces the earlier one."""
+
+    run: str
+    stream: str
+    number: int
+
+
+class Subgrid(NamedTuple):
+    """The rows and columns of the full image that a survey frame holds."""
+
+    rows: Ints
+    columns: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """An image as measured.
+
+    Attributes
+    ----------
+    key : FrameKey
+    requested_ev : float
+        Frames with different keys and the same requested energy are averaged.
+    energy_ev : float
+        The read-back energy, at which the frame is fitted.
+    data : (y, x) array
+        Of any real type, with y and x rising. NaN marks a pixel that is invalid or was not scanned.
+    signal : {"transmission", "fluorescence", "absorbance"}, optional
+        What the source says that `data` is.
+    i0 : float or (y, x) array, optional
+        The incident-beam monitor.
+    flat, dark : (y, x) array, optional
+        A camera's images without the specimen and without the beam.
+    dwell_s : float, optional
+    pixel_um : (float, float), optional
+        The pixel pitch along y and x.
+    channels : mapping of str to (y, x) array
+        Other images taken with this one, such as the fluorescence of other elements.
+    survey : Subgrid, optional
+        Set when `data` holds only these rows and columns.
+    """
+
+    key: FrameKey
+    requested_ev: float
+    energy_ev: float
+    data: Array
+    signal: Signal | None = None
+    i0: float | Array | None = None
+    flat: Array | None = None
+    dark: Array | None = None
+    dwell_s: float | None = None
+    pixel_um: tuple[float, float] | None = None
+    channels: Mapping[str, Array] = field(default_factory=dict)
+    survey: Subgrid | None = None

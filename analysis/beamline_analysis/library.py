@@ -1,0 +1,88 @@
+"""A library of reference spectra."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .arrays import Floats, Mask
+from .errors import InputError
+
+# A read-back energy a hair outside the library counts as its end point: this share of the library's span.
+_END_TOLERANCE = 0.003
+
+
+@dataclass(frozen=True, eq=False)
+class Library:
+    """Reference spectra on one rising energy grid.
+
+    Attributes
+    ----------
+    names : tuple of str
+    energy_ev : (energy,) array
+    spectra : (reference, energy) array
+        Normalised to a unit edge step, or on an absolute scale.
+    notes : tuple of str
+        What was done to the spectra on reading, for the user.
+    """
+
+    names: tuple[str, ...]
+    energy_ev: Floats
+    spectra: Floats
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "names", tuple(self.names))
+        object.__setattr__(self, "energy_ev", np.array(self.energy_ev, dtype=float))
+        object.__setattr__(self, "spectra", np.array(self.spectra, dtype=float))
+        expected = (len(self.names), self.energy_ev.size)
+        if self.spectra.shape != expected or not self.names:
+            raise InputError(f"spectra have shape {self.spectra.shape}; expected (reference, energy) = {expected}")
+        if repeated := sorted({name for name in self.names if self.names.count(name) > 1}):
+            raise InputError(f"more than one reference is named {repeated[0]!r}; give each its own name")
+        if self.energy_ev.size < 2 or not np.all(np.diff(self.energy_ev) > 0):
+            raise InputError("a library needs two or more energies, in rising order and without repeats")
+        if not np.isfinite(self.spectra).all():
+            name = self.names[np.argmin(np.isfinite(self.spectra).all(axis=1))]
+            raise InputError(f"reference {name!r} holds NaN or infinity; remove those points")
+
+    def covers(self, energy_ev: ArrayLike) -> Mask:
+        """Return which energies lie within the library's range."""
+        low, high = self.energy_ev[[0, -1]]
+        slack = _END_TOLERANCE * (high - low)
+        energy_ev = np.asarray(energy_ev, dtype=float)
+        return np.asarray((energy_ev >= low - slack) & (energy_ev <= high + slack))
+
+    def sample(self, energy_ev: ArrayLike, offset_ev: float = 0.0) -> Floats:
+        """Interpolate the spectra to (reference, energy), and refuse energies that the library does not cover.
+
+        `offset_ev` is how much higher the beamline reads than the library. It holds the end values over the few
+        eV that it uncovers, so that the set of fitted energies does not depend on it.
+        """
+        energy_ev = np.atleast_1d(np.asarray(energy_ev, dtype=float))
+        if not (covered := self.covers(energy_ev)).all():
+            raise InputError(
+                f"{energy_ev[~covered][0]:g} eV is outside the references' range, {self.energy_ev[0]:g} to "
+                f"{self.energy_ev[-1]:g} eV; leave it out or give wider references"
+            )
+        return np.array([np.interp(energy_ev - offset_ev, self.energy_ev, spectrum) for spectrum in self.spectra])
+
+    def pick(self, names: Sequence[str]) -> Self:
+        """Return a library of the named references alone, in that order."""
+        for name in names:
+            if name not in self.names:
+                nearest = get_close_matches(name, self.names) or self.names
+                raise InputError(f"no reference is named {name!r}; choose from {', '.join(nearest)}")
+        return replace(self, names=tuple(names), spectra=self.spectra[[self.names.index(name) for name in names]])
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the library as plain lists, for run metadata."""
+        return {"names": list(self.names), "energy_ev": self.energy_ev.tolist(), "spectra": self.spectra.tolist()}
+
+    @classmethod
+    def from_json(cls, value: Mapping[str, Any]) -> Self:
+        """Rebuild a library from `to_json`."""
+        return cls(tuple(value["names"]), np.array(value["energy_ev"]), np.array(value["spectra"]))

@@ -1,0 +1,92 @@
+"""What our plans write into a run, and how to read it back. docs/formats.md describes it for other programs."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+from beamline_analysis.errors import InputError
+from beamline_analysis.frames import Signal
+
+FORMAT_VERSION = 1
+START_KEY = "energy_stack"
+
+# One event per frame. A survey frame holds only the rows and columns in its event.
+FRAME_STREAM = "primary"
+SURVEY_STREAM = "survey"
+# One event per finished row, for views. It is not stored.
+PREVIEW_STREAM = "preview"
+# One event per choice of an adaptive plan.
+DECISION_STREAM = "decisions"
+
+# Data keys that the plans add to frame events.
+FRAME_NUMBER = "frame_number"  # the frame's place in the stack, from 0 in each stream; a retake repeats it
+REQUESTED_EV = "requested_ev"
+READBACK_EV = "readback_ev"
+BEAM_OK = "beam_ok"  # 0 for a spoiled frame, which is stored and not analysed
+ELAPSED_S = "elapsed_s"  # beamline time since the run began, which a simulator runs faster than the clock
+SURVEY_ROWS = "survey_rows"
+SURVEY_COLUMNS = "survey_columns"
+
+# Data keys of preview events, which also hold FRAME_NUMBER and REQUESTED_EV.
+ROW_NUMBER = "row_number"
+ROW_VALUES = "row_values"
+
+# Data keys of decision events.
+DECISION_EV = "decision_ev"  # 0 for a decision to stop
+DECISION_REASON = "decision_reason"
+
+
+@dataclass(frozen=True)
+class StackMetadata:
+    """The description of a stack in its start document.
+
+    Attributes
+    ----------
+    stack_id : str
+        Shared by a run and the runs that resume it.
+    image_key : str
+        The data key of the (y, x) image, whose y and x rise. NaN marks pixels that were not scanned.
+    energies_ev : list of float
+        The whole stack's planned energies, in order; an adaptive plan may depart from them.
+    signal : {"transmission", "fluorescence", "absorbance"}, optional
+    i0_key, flat_key, dark_key : str, optional
+        Data keys of the monitor (a number or an image), and of a camera's flat and dark images.
+    channel_keys : dict
+        Data keys of other images, by channel name.
+    shape : (int, int), optional
+    pixel_um : (float, float), optional
+    dwell_s : float, optional
+    selection : dict, optional
+        How the energies were chosen: at least `method` and `candidates_ev`, the full scan that they replace.
+    resumes : str, optional
+        The uid of the run that this one continues.
+    """
+
+    stack_id: str
+    image_key: str
+    energies_ev: list[float]
+    signal: Signal | None = None
+    i0_key: str | None = None
+    flat_key: str | None = None
+    dark_key: str | None = None
+    channel_keys: dict[str, str] = field(default_factory=dict)
+    shape: tuple[int, int] | None = None
+    pixel_um: tuple[float, float] | None = None
+    dwell_s: float | None = None
+    selection: dict[str, Any] | None = None
+    resumes: str | None = None
+
+    def to_start(self) -> dict[str, Any]:
+        """Return the entry for a start document."""
+        return {START_KEY: {"format_version": FORMAT_VERSION, **asdict(self)}}
+
+    @classmethod
+    def from_start(cls, start: Mapping[str, Any]) -> Self | None:
+        """Read a start document, or return None if one of our plans did not write it."""
+        if START_KEY not in start:
+            return None
+        fields = dict(start[START_KEY])
+        if (version := fields.pop("format_version")) > FORMAT_VERSION:
+            raise InputError(f"run {start['uid']} has format version {version}; upgrade beamline-plugin to read it")
+        pairs = {name: tuple(fields[name]) for name in ("shape", "pixel_um") if fields.get(name)}
+        return cls(**{**fields, **pairs})
