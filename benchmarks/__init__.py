@@ -1,0 +1,1 @@
+"""Timings and validation figures. They need the peers dependency group."""
