@@ -1,0 +1,5 @@
+"""Find a stack's spectra without references: principal components, clusters and NNMA."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
