@@ -1,0 +1,121 @@
+"""What the spectra of a status look like, whichever toolkit draws them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from beamline_analysis.arrays import Floats
+from beamline_analysis.snapshot import Snapshot
+
+from ..status import Status
+from . import captions
+from .scene import Scene, completed_mean, component_colours
+
+Mark = Literal["measured", "current", "coming"]
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """A spectrum. Without a colour it takes that of the text; a label is written at its end."""
+
+    energy_ev: Floats
+    values: Floats
+    colour: str | None = None
+    style: Literal["line", "faint", "dots"] = "line"
+    label: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Chart:
+    """Spectra on common axes, with the energies of the scan marked."""
+
+    title: str
+    y_label: str
+    curves: Sequence[Curve]
+    marks: dict[Mark, Sequence[float]] = field(default_factory=dict)
+    hint: str = ""
+
+    def limits(self) -> tuple[tuple[float, float], tuple[float, float]]:
+        """Return the ranges of both axes, with room below for the marks and to the right for the labels."""
+        energies = [energy for curve in self.curves for energy in curve.energy_ev[[0, -1]]]
+        energies += [energy for marked in self.marks.values() for energy in marked]
+        values = np.concatenate([[], *(curve.values for curve in self.curves)])
+        right = 0.07 if any(curve.label for curve in self.curves) else 0.02
+        return _padded(np.array(energies), 0.02, right), _padded(values, 0.14 if self.marks else 0.08, 0.08)
+
+
+def _padded(values: Floats, below: float, above: float) -> tuple[float, float]:
+    values = values[np.isfinite(values)]
+    low, high = (float(values.min()), float(values.max())) if values.size else (0.0, 1.0)
+    if high <= low:
+        return low - 1, high + 1
+    return low - below * (high - low), high + above * (high - low)
+
+
+def reference_chart(status: Status, scene: Scene | None) -> Chart:
+    """Return the references, those on the map in their colours, over the energies of the scan."""
+    current = () if status.current_ev is None or status.state != "running" else (status.current_ev,)
+    every: dict[Mark, Sequence[float]] = {
+        "measured": captions.measured_ev(status),
+        "current": current,
+        "coming": [energy for energy in status.coming_ev if energy not in current],
+    }
+    marks = {kind: energies for kind, energies in every.items() if energies}
+    snapshot = status.snapshot
+    if snapshot is None or snapshot.library is None:
+        curves = mean_chart(snapshot).curves if snapshot else []
+        return Chart("Energies", captions.signal_label(snapshot) if snapshot else "", curves, marks)
+    library = snapshot.library
+    energy_ev = library.energy_ev + (snapshot.lcf.offset_ev if snapshot.lcf else 0.0)
+    near = _near(energy_ev, [energy for energies in marks.values() for energy in energies])
+    colours = {key.name: key.colour for key in scene.legend if key.share is not None} if scene else {}
+    curves = [
+        Curve(energy_ev[near], spectrum[near], colour, "line" if colour else "faint")
+        for spectrum, colour in zip(library.spectra, map(colours.get, map(captions.plain, library.names)), strict=True)
+    ]
+    return Chart("References", "absorption", sorted(curves, key=lambda curve: curve.style != "faint"), marks)
+
+
+def _near(energy_ev: Floats, scanned_ev: Sequence[float]) -> slice:
+    """Return the part of a library that the scan spans, or all of it until the scan spans enough to draw."""
+    if len(scanned_ev) < 3:
+        return slice(None)
+    first, last = np.searchsorted(energy_ev, _padded(np.array(scanned_ev), 0.03, 0.03))
+    return slice(max(first - 1, 0), last + 1)
+
+
+def component_chart(snapshot: Snapshot | None) -> Chart | None:
+    """Return the NNMA spectra, numbered and stacked, each scaled to its own peak."""
+    if snapshot is None or snapshot.nnma is None:
+        return None
+    curves = []
+    for index, (row, colour) in enumerate(zip(snapshot.nnma.spectra, component_colours(snapshot), strict=False)):
+        values = row / (np.nanmax(row) or 1.0) - 0.8 * index
+        curves.append(Curve(snapshot.energy_ev, values, colour, "line", str(index + 1)))
+        curves.append(Curve(snapshot.energy_ev, values, colour, "dots"))
+    total = len(snapshot.nnma.names)
+    return Chart("NNMA spectra", "", curves, hint=f"first {len(curves) // 2} of {total}" * (2 * total > len(curves)))
+
+
+def mean_chart(snapshot: Snapshot) -> Chart:
+    """Return the mean spectrum of the whole field, with a survey's estimate between the measured energies."""
+    if not len(snapshot.energy_ev):
+        return Chart("Mean spectrum", captions.signal_label(snapshot), [])
+    dots = Curve(snapshot.energy_ev, snapshot.mean_spectrum, style="dots")
+    line, hint = Curve(dots.energy_ev, dots.values, style="faint"), ""
+    if completed := snapshot.completed:
+        line, hint = Curve(completed.energy_ev, completed_mean(completed)), "line: completed stack, an estimate"
+    return Chart("Mean spectrum", captions.signal_label(snapshot), [line, dots], hint=hint)
+
+
+def place_chart(snapshot: Snapshot, rows: slice, columns: slice) -> Chart:
+    """Return the spectrum of a pixel or a box, and its fit."""
+    measured, fit = snapshot.spectrum(rows, columns)
+    curves = [Curve(snapshot.energy_ev, measured, style="dots")]
+    if fit is not None:
+        curves.insert(0, Curve(snapshot.energy_ev, fit))
+    x, y = (f"{s.start}" if s.stop - s.start == 1 else f"{s.start} to {s.stop - 1}" for s in (columns, rows))
+    hint = "masked" if np.isnan(measured).all() else "dots: measured" + ", line: fit" * (fit is not None)
+    return Chart(f"Spectrum at x {x}, y {y}", captions.signal_label(snapshot), curves, hint=hint)
