@@ -3,8 +3,7 @@
 import numpy as np
 
 from beamline_analysis.snapshot import Snapshot
-
-from ..status import Status
+from beamline_plugin.status import Status
 
 _SELECTIONS = {"rfe": "recursive feature elimination", "forest": "random forest", "tree": "decision tree"}
 _FITS = {"nnls": "NNLS", "lasso": "LASSO", "mpis": "MPIS"}

@@ -8,8 +8,8 @@ import numpy as np
 
 from beamline_analysis.arrays import Floats
 from beamline_analysis.snapshot import Snapshot
+from beamline_plugin.status import Status
 
-from ..status import Status
 from . import captions
 from .scene import Scene, completed_mean, component_colours
 

@@ -8,8 +8,8 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from beamline_analysis.formats.atomic import replacing
+from beamline_plugin.status import Status
 
-from ..status import Status
 from . import captions
 from .charts import component_chart, mean_chart, reference_chart
 from .scene import Scene, Tile, compose

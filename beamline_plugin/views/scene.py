@@ -7,8 +7,8 @@ import numpy as np
 
 from beamline_analysis.arrays import Array, Floats
 from beamline_analysis.snapshot import CompletedStack, ComponentMaps, PhaseMaps, Snapshot
+from beamline_plugin.status import Status
 
-from ..status import Status
 from . import captions
 from .colours import GREYS, HEAT, NO_SIGNAL, OTHER, PALETTE, UNEXPLAINED, assign_colours
 from .images import Field, bounds, paint, shrink, thin, tint

@@ -13,8 +13,8 @@ from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Affine2D
 
 from beamline_analysis.arrays import Array
+from beamline_plugin.status import Status
 
-from ..status import Status
 from . import captions
 from .charts import Chart, Mark
 from .images import tint

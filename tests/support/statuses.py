@@ -17,7 +17,7 @@ def make_library(names):
 
 
 def make_snapshot(names=("pyrite", "hematite"), present=(0, 1), shape=(30, 40), n_frames=16, **changes):
-    """Equal upright stripes of the `present` phases, thicker towards the top. Row 0 is empty and pixel (1, 0) masked."""
+    """Upright stripes of the `present` phases, thickest at the top. Row 0 is empty and pixel (1, 0) masked."""
     library, present = make_library(names), list(present)
     energy_ev = np.array(PLANNED_EV[:n_frames])
     basis = library.sample(energy_ev).astype(np.float32)
