@@ -1,0 +1,168 @@
+"""Match one frame's detail to the patterns that earlier frames have shown."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arrays import Floats, Mask
+from .features import MIN_ROWS
+from .interpolation import shift_image
+
+_PATTERNS = 4
+_FAINTEST = 0.1  # of the strongest pattern; fainter ones may be the residue of imperfect alignment
+_SPECKLE = 10.0  # pixels that share one sample of noise after the band-pass
+_MIN_PIXELS = 64
+_LOCK = 0.22  # the largest standard error, in bins, that noise does not reach by chance
+_NEAR = 2.0  # bins; a longer step is a jump, and needs more evidence
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    """A (2,) shift and its (2, 2) inverse covariance, which is zero along a direction that could not be measured."""
+
+    shift: Floats
+    information: Floats
+
+
+class Template:
+    """The leading singular images of the aligned frames so far.
+
+    A new frame is fitted as a mixture of them, so phases may brighten, fade or reverse their contrast.
+    """
+
+    def __init__(self, shape: tuple[int, int]) -> None:
+        self._patterns: Floats = np.zeros((0, *shape), np.float32)
+        self._strengths: Floats = np.zeros(0, np.float32)
+        self._seen: Mask = np.zeros(shape, bool)
+
+    def learn(self, detail: Floats) -> None:
+        """Take in an aligned frame. Where only the frame or only the template has values, each predicts the other."""
+        valid = np.isfinite(detail)
+        if not valid.any():
+            return
+        frame = np.where(valid, detail, 0).ravel()
+        patterns = self._patterns.reshape(-1, frame.size)
+        overlap, shared = patterns @ frame, frame * self._seen.ravel()
+        fresh = np.outer(overlap / max(shared @ shared, 1e-12), frame - shared)
+        frame = np.where(valid.ravel(), frame, overlap @ patterns)
+        rows = np.vstack([(patterns + fresh) * self._strengths[:, None], frame])
+        power, vectors = np.linalg.eigh(rows @ rows.T)
+        keep = np.flatnonzero(power > 1e-4 * power[-1])[::-1][:_PATTERNS]
+        vectors *= np.where(vectors[0] + vectors[-1] < 0, -1, 1)  # the leading pattern keeps the frames' sign
+        self._strengths = np.sqrt(power[keep])
+        self._patterns = ((vectors[:, keep] / self._strengths).T @ rows).reshape(-1, *detail.shape)
+        self._seen |= valid
+
+    def match(self, detail: Floats, expected: Floats) -> Match:
+        """Find the shift, in bins, that puts `detail` on the template. Without evidence it stays as `expected`."""
+        if np.count_nonzero(np.isfinite(detail) & self._seen) < _MIN_PIXELS:
+            return Match(expected, np.zeros((2, 2)))
+        patterns = self._patterns[self._strengths > _FAINTEST * self._strengths[0]]
+        start = _search(detail, patterns[0])
+        if start is None:
+            return Match(expected, np.zeros((2, 2)))
+        return _refine(detail, patterns, self._seen, start, expected)
+
+
+def _search(detail: Floats, pattern: Floats) -> Floats | None:
+    """Return the shift at the peak of the cross-correlation, or None if it is a jump that others rival."""
+    from scipy import fft
+
+    shape = [fft.next_fast_len(side, real=True) for side in detail.shape]
+    fixed, moving = _saturate(pattern), _saturate(np.where(np.isnan(detail), 0, detail))
+    correlation = fft.irfft2(fft.rfft2(fixed, shape) * fft.rfft2(moving, shape).conj(), shape)
+    reach = [side // 3 if side >= MIN_ROWS else 0 for side in detail.shape]
+    dy, dx = (np.arange(-side, side + 1, dtype=np.float32) for side in reach)
+    correlation = correlation.take(dy.astype(int), 0).take(dx.astype(int), 1)
+    distance = np.sqrt(dy[:, None] ** 2 + dx**2)
+    # Between like peaks, prefer the short step, and contrast that has not reversed.
+    score = np.maximum(correlation, -0.7 * correlation) * (1 + 2 / (4 + distance))
+    y, x = np.unravel_index(score.argmax(), score.shape)
+    correlation *= np.sign(correlation[y, x])
+    if distance[y, x] > _NEAR and correlation[y, x] < 0.8 and _has_rival(correlation, int(y), int(x)):
+        return None
+    return np.array([dy[y] + _vertex(correlation[:, x], int(y)), dx[x] + _vertex(correlation[y], int(x))], float)
+
+
+def _saturate(image: Floats) -> Floats:
+    """Clip and normalise, so that one bright grain does not outvote the rest."""
+    limit = 2 * np.linalg.norm(image) / image.size**0.5
+    clipped = np.clip(image, -limit, limit)
+    return np.asarray(clipped / max(np.linalg.norm(clipped), np.float32(1e-12)))
+
+
+def _has_rival(correlation: Floats, y: int, x: int) -> bool:
+    from scipy.ndimage import label
+
+    return bool(label(correlation > 0.6 * correlation[y, x], np.ones((3, 3)))[1] > 1)
+
+
+def _vertex(values: Floats, peak: int) -> float:
+    """Return how far from `peak` the parabola through it and its neighbours is highest."""
+    if not 0 < peak < len(values) - 1:
+        return 0.0
+    before, top, after = values[peak - 1 : peak + 2].tolist()
+    return float(np.clip((after - before) / max(2 * (2 * top - before - after), 1e-9), -1, 1))
+
+
+def _refine(detail: Floats, patterns: Floats, seen: Mask, shift: Floats, expected: Floats) -> Match:
+    """Take Newton steps on the shift and the mixture together, along the directions that the picture determines."""
+    for _ in range(6):
+        directions, steps, errors = _newton_step(shift_image(detail, shift), patterns, seen)
+        steps = np.where(errors < 4 * _LOCK, steps.clip(-1, 1), 0)
+        shift = shift + steps @ directions
+        if (np.abs(steps) < np.maximum(errors, 0.1)).all():
+            break
+    errors = np.hypot(errors, np.where(np.abs(steps) > 0.1, steps, 0))
+    locked = errors < _LOCK
+    directions, errors = directions[locked], errors[locked]
+    return Match(expected + directions @ (shift - expected) @ directions, directions.T / errors**2 @ directions)
+
+
+def _newton_step(frame: Floats, patterns: Floats, seen: Mask) -> tuple[Floats, Floats, Floats]:
+    """Return two perpendicular directions (as rows), the step along each, and its standard error.
+
+    The curvature is the product of the frame's slopes with the model's, to which the noise of neither contributes.
+    The error comes from the misfit, so a picture that has changed is trusted less than one that is merely noisy.
+    """
+    from scipy.ndimage import uniform_filter
+
+    basis, valid = patterns.reshape(len(patterns), -1), np.isfinite(frame) & seen
+    values = np.where(valid, frame, 0).ravel()
+    visible = basis * valid.ravel()
+    ridge = np.eye(len(basis), dtype=np.float32) * 1e-4
+    model = np.linalg.solve(visible @ basis.T + ridge, visible @ values) @ visible
+    misfit = uniform_filter(np.square(values - model).reshape(frame.shape), 5).ravel()
+    inner = _interior(valid).ravel()
+    if np.count_nonzero(inner) < _MIN_PIXELS:
+        return np.eye(2), np.zeros(2), np.full(2, np.inf)
+    floor = 2 * misfit[inner].mean() + 1e-6
+    weight = inner * (floor / (floor + misfit))
+    columns = np.vstack([values, _slopes(values, frame.shape), _slopes(model, frame.shape)])
+    visible = basis * weight
+    columns -= np.linalg.solve(visible @ basis.T + ridge, visible @ columns.T).T @ basis
+    residual, slopes, probes = columns[0], columns[1:3], columns[3:] * weight
+    curvature = (probes @ slopes.T).astype(float)
+    curvatures, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
+    votes = (vectors.T.astype(np.float32) @ probes) * residual
+    curvatures = np.maximum(curvatures, 1e-12)
+    errors = np.sqrt(_SPECKLE * np.einsum("ij,ij->i", votes, votes) + 1e-12) / curvatures
+    return vectors.T, votes.sum(1) / curvatures, np.hypot(errors, 0.005)
+
+
+def _interior(valid: Mask) -> Mask:
+    """Return the pixels whose slopes can be taken."""
+    inner = np.zeros_like(valid)
+    inner[:, 1:-1] = valid[:, :-2] & valid[:, 1:-1] & valid[:, 2:]
+    if len(valid) >= MIN_ROWS:  # the first and last rows of a detail image are never valid
+        inner[1:-1] &= valid[:-2] & valid[2:]
+    return inner
+
+
+def _slopes(values: Floats, shape: tuple[int, ...]) -> Floats:
+    """Return the (2, pixel) central differences of a flattened image, which hold in its interior."""
+    slopes, width = np.zeros((2, values.size), np.float32), shape[1]
+    if shape[0] >= MIN_ROWS:
+        slopes[0, width:-width] = values[2 * width :] - values[: -2 * width]
+    slopes[1, 1:-1] = values[2:] - values[:-2]
+    return slopes / 2
