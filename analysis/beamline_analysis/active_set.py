@@ -1,8 +1,8 @@
 """The compiled loops of `solver`: minimise x'Gx/2 - b'x, with the first `n_bound` variables non-negative.
 
 The variables that are off their bound are the *passive set*. Given that set, the solution and the gradient are one
-matrix, its *operator*, times b. An image visits few sets, so `solve_pixels` keeps their operators and walks from set to
-set. A pixel whose walk is long, or meets an ill-conditioned set, goes to `_descend`, which always finishes.
+matrix, its *operator*, times b. An image visits few sets, so `walk` keeps their operators and walks from set to
+set. A pixel whose walk is long, or meets an ill-conditioned set, is left to `descend`, which always finishes.
 """
 
 import numpy as np
@@ -16,8 +16,13 @@ _DEPENDENT = 1e-14
 _MAX_INFLATION = 1e7
 _GRADIENT_ROUNDING = 2e-15
 _WALK_TOLERANCE = 1e-12
-_MAX_WALK_VARIABLES = 16
-_SLOT_BITS = 12
+# A key is a group's index, followed by one bit for each variable.
+_KEY_BITS = 16
+_SET = (1 << _KEY_BITS) - 1
+_HASH_BITS = 13
+_KEPT_OPERATORS = 2048
+# A group with fewer pixels does not repay its operators.
+_MIN_WALK_PIXELS = 64
 
 
 @kernel
@@ -37,7 +42,7 @@ def _extend(gram: Floats, factor: Floats, passive: Ints, row: int) -> bool:
 
 
 @kernel
-def _descend(gram: Floats, b: Floats, x: Floats, n_bound: int, work: Floats, passive: Ints, barred: Mask) -> None:
+def _descend_pixel(gram: Floats, b: Floats, x: Floats, n_bound: int, work: Floats, passive: Ints, barred: Mask) -> None:
     """Improve a feasible `x` to the optimum, by Lawson and Hanson's method.
 
     A dependent column enters with a floored pivot. That sends the step far along the null direction, until another
@@ -108,20 +113,125 @@ def _descend(gram: Floats, b: Floats, x: Floats, n_bound: int, work: Floats, pas
 
 
 @kernel
-def solve_pixels(
-    grams: Floats, group: Ints, linear: Floats, n_bound: int, out: Floats, warm: bool, first: int, last: int
-) -> None:
-    """Solve pixels `first` to `last` into `out`, which holds their starting points if `warm`."""
-    size = linear.shape[0]
+def descend(grams: Floats, group: Ints, linear: Floats, n_bound: int, out: Floats, warm: bool, pixels: Ints) -> None:
+    """Solve `pixels` into `out`, which holds their starting points if `warm`."""
+    size = len(linear)
     b, x, work = np.empty(size), np.empty(size), np.empty((size + 1, size))
     passive, barred = np.empty(size, np.int64), np.empty(size, np.bool_)
-    for pixel in range(first, last):
-        total = 0.0
+    for pixel in pixels:
+        finite = True
         for j in range(size):
             b[j] = linear[j, pixel]
-            total += b[j]
+            finite &= np.isfinite(b[j])
             x[j] = out[j, pixel] if warm and np.isfinite(out[j, pixel]) else 0.0
-        if np.isfinite(total):
-            _descend(grams[group[pixel]], b, x, n_bound, work, passive, barred)
+        if finite:
+            _descend_pixel(grams[group[pixel]], b, x, n_bound, work, passive, barred)
         for j in range(size):
-            out[j, pixel] = x[j] if np.isfinite(total) else np.nan
+            out[j, pixel] = x[j] if finite else np.nan
+
+
+@kernel
+def _fill_operator(gram: Floats, members: int, operator: Floats) -> bool:
+    """Make the operator of the passive set whose bits are `members`. Return whether the set is well conditioned.
+
+    Row j gives x[j] for a member and the gradient for any other variable, so the set is optimal when no bounded
+    variable's row gives a negative number. Each row is scaled to the square root of twice the cost that is at stake in
+    switching its variable. One more row holds the factors that turn that into x.
+    """
+    size = len(gram)
+    for i in range(size):
+        for j in range(size):
+            operator[i, j] = gram[i, j]
+    for k in range(size):  # the sweep: Gauss-Jordan elimination that keeps the symmetry
+        if members >> k & 1:
+            if not operator[k, k] * _MAX_INFLATION > gram[k, k]:
+                return False
+            inverse = 1 / operator[k, k]
+            for i in range(size):
+                if i != k:
+                    ratio = operator[i, k] * inverse
+                    for j in range(size):
+                        operator[i, j] -= ratio * operator[k, j]
+                    operator[i, k] = ratio
+            for j in range(size):
+                operator[k, j] *= inverse
+            operator[k, k] = -inverse
+    for i in range(size):
+        member, pivot = members >> i & 1, abs(operator[i, i])
+        if member and pivot * gram[i, i] > _MAX_INFLATION:
+            return False
+        if not member and pivot * _MAX_INFLATION < gram[i, i]:
+            pivot = gram[i, i] / _MAX_INFLATION
+        weight = 1 / np.sqrt(pivot) if pivot > 0 else 0.0
+        for j in range(size):
+            operator[i, j] *= (-weight if member else weight) * (members >> j & 1)
+        if not member:
+            operator[i, i] = -weight
+        operator[size, i] = member * np.sqrt(pivot)
+    return True
+
+
+@kernel
+def walk(
+    grams: Floats, group: Ints, linear: Floats, n_bound: int, out: Floats, warm: bool, first: int, last: int
+) -> Ints:
+    """Solve most of the pixels from `first` to `last`, as `descend` does, and return the others.
+
+    A walk begins at the neighbour's set only where the solution is unique, so no pixel depends on another.
+    """
+    size = len(linear)
+    b, z = np.empty(size), np.empty(size)
+    left, n_left = np.empty(last - first, np.int64), 0
+    operators, usable = np.empty((_KEPT_OPERATORS, size + 1, size)), np.empty(_KEPT_OPERATORS, np.bool_)
+    keys, slots, n_filled = np.empty(_KEPT_OPERATORS, np.int64), np.zeros(1 << _HASH_BITS, np.uint16), 0
+    keys[0] = -1
+    population, inverse_norms = np.zeros(len(grams), np.int64), np.empty((len(grams), size))
+    inherited = np.zeros(len(grams), np.int64)  # the bits to take from the neighbour's key
+    for pixel in range(np.uint64(first), np.uint64(last) if size <= _KEY_BITS else np.uint64(first)):
+        population[group[pixel]] += 1
+    for g in range(len(grams)):
+        if population[g] >= _MIN_WALK_PIXELS:
+            inherited[g] = _SET * (_fill_operator(grams[g], np.int64(_SET), operators[0]) and not warm)
+            for j in range(size):
+                inverse_norms[g, j] = 1 / np.sqrt(grams[g, j, j]) if grams[g, j, j] > 0 else 0.0
+
+    key = 0
+    for pixel in range(np.uint64(first), np.uint64(last)):
+        g, scale, solved = group[pixel], 0.0, False
+        if population[g] >= _MIN_WALK_PIXELS:
+            key = g << _KEY_BITS | key & inherited[g] | (1 << size) - (1 << n_bound)
+            for j in range(size):
+                b[j] = linear[j, pixel]
+                scale += (b[j] + abs(b[j])) * inverse_norms[g, j]  # NaN or infinite if any b is
+                if warm:
+                    key |= (out[j, pixel] > 0) << j
+            for step in range(2 * size + 2 if scale < np.inf else 0):
+                hashed = np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - _HASH_BITS)
+                slot = slots[hashed]
+                if keys[slot] != key:
+                    slot = slots[hashed] = np.uint16(n_filled % _KEPT_OPERATORS)
+                    keys[slot], usable[slot] = key, _fill_operator(grams[g], key, operators[slot])
+                    n_filled += 1
+                if not usable[slot]:
+                    break
+                lowest, worst, negative = 0.0, 0, 0
+                for i in range(size):
+                    total = 0.0
+                    for j in range(size):
+                        total += operators[slot, i, j] * b[j]
+                    z[i] = total
+                    bounded = total if i < n_bound else 0.0
+                    negative |= (bounded < 0) << i
+                    worst = i if bounded < lowest else worst
+                    lowest = min(bounded, lowest)
+                if lowest >= -_WALK_TOLERANCE * scale:
+                    for j in range(size):
+                        out[j, pixel] = 0.0 if negative >> j & 1 else z[j] * operators[slot, size, j]
+                    solved = True
+                    break
+                # Switch the worst variable. The first steps also drop every negative member, which could cycle later.
+                key ^= 1 << worst | (negative & key if step < 4 else 0)
+        if not solved:
+            left[n_left] = pixel
+            n_left += 1
+    return left[:n_left]

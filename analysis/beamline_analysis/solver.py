@@ -3,12 +3,16 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .active_set import solve_pixels
+from .active_set import descend, walk
 from .arrays import Array, Floats, Ints, Mask
 from .compiled import map_ranges
 from .errors import InputError
 
-_BLOCK_PIXELS = 32768
+_GRAIN = 8192
+# A block's data, and its Gram matrices if every pixel is masked in its own way, hold at most this many values.
+_BLOCK_VALUES = 1 << 22
+# OpenBLAS uses one thread for up to this many multiplications.
+_SERIAL_BLAS_PRODUCTS = 1 << 18
 
 
 def solve_nonnegative(
@@ -51,7 +55,8 @@ def solve_nonnegative(
     out = np.empty_like(linear)
     if warm := start is not None:
         out[:] = start
-    map_ranges(lambda a, b: solve_pixels(grams, group, linear, size - n_free, out, warm, a, b), n_pixels, grain=8192)
+    problem = (grams, group, linear, size - n_free, out, warm)
+    map_ranges(lambda first, last: descend(*problem, walk(*problem, first, last)), n_pixels, _GRAIN)
     return out
 
 
@@ -81,27 +86,39 @@ def nnls(basis: ArrayLike, data: ArrayLike) -> Floats:
         )
     if not np.isfinite(references).all():
         raise InputError("basis holds NaN or infinity; leave those energies out")
-    pixels = data.reshape(len(data), -1)
+    pixels = data.reshape(len(data), data.size // len(data))
     out = np.empty((len(references), pixels.shape[1]))
+    step = max(1, _BLOCK_VALUES // (len(references) ** 2 + len(pixels)))
 
     def fit_range(first: int, last: int) -> None:
-        for at in range(first, last, _BLOCK_PIXELS):
-            block = slice(at, min(at + _BLOCK_PIXELS, last))
-            out[:, block] = fit_masked(references, pixels[:, block])
+        for at in range(first, last, step):
+            block = slice(at, min(at + step, last))
+            out[:, block] = _fit_block(references, pixels[:, block])
 
-    map_ranges(fit_range, pixels.shape[1], grain=8192)
+    map_ranges(fit_range, pixels.shape[1], _GRAIN)
     return out.reshape(len(references), *data.shape[1:])
 
 
-def fit_masked(basis: Floats, data: Array, penalty: float = 0.0) -> Floats:
-    """Fit (energy, pixel) `data` as `nnls` does, with `penalty` times the sum of the weights added to half the misfit."""
+def _fit_block(basis: Floats, data: Array) -> Floats:
     valid = np.isfinite(data)
     if valid.all():
-        return solve_nonnegative(basis @ basis.T, basis @ data - penalty)
+        return solve_nonnegative(basis @ basis.T, project(basis, data))
     grams, group = masked_grams(basis, np.ones(len(data)), valid)
-    weights = solve_nonnegative(grams, basis @ np.where(valid, data, 0) - penalty, group=group)
+    weights = solve_nonnegative(grams, project(basis, np.where(valid, data, 0)), group=group)
     weights[:, ~valid.any(axis=0)] = np.nan
     return weights
+
+
+def project(basis: Floats, data: Array) -> Floats:
+    """Return ``basis @ data`` as float64, on the calling thread.
+
+    BLAS shares a large product among threads of its own, which go on spinning afterwards and halve the solver's speed.
+    """
+    out = np.empty((len(basis), data.shape[1]))
+    step = max(64, _SERIAL_BLAS_PRODUCTS // basis.size)
+    for at in range(0, data.shape[1], step):
+        np.matmul(basis, data[:, at : at + step].astype(float, copy=False), out=out[:, at : at + step])
+    return out
 
 
 def masked_grams(basis: Floats, weights: Floats, valid: Mask) -> tuple[Floats, Ints]:
@@ -119,10 +136,16 @@ def masked_grams(basis: Floats, weights: Floats, valid: Mask) -> tuple[Floats, I
         The sum over a group's valid frames of ``weight * outer(column, column)``. Group 0 lacks no frame.
     group : (pixel,) int array
     """
-    masked = np.flatnonzero(~valid.all(axis=0))
-    patterns, index = np.unique(valid[:, masked].T, axis=0, return_inverse=True)
-    group = np.zeros(valid.shape[1], np.intp)
-    group[masked] = index + 1
-    patterns = np.vstack([np.ones(len(valid), bool), patterns])
-    outer = (basis[:, None] * basis[None] * weights).reshape(len(basis) ** 2, -1)
-    return (patterns @ outer.T).reshape(len(patterns), len(basis), len(basis)), group
+    n_frames, n_pixels = valid.shape
+    # Neighbours nearly always share a pattern, so only the first pixel of each run is looked up.
+    begins_run = np.ones(n_pixels, bool)
+    begins_run[1:] = (valid[:, 1:] != valid[:, :-1]).any(axis=0)
+    firsts = np.flatnonzero(begins_run)
+    packed = np.ascontiguousarray(np.packbits(~valid[:, firsts], axis=0).T)
+    n_bytes = packed.shape[1]
+    numbers = {bytes(n_bytes): 0}
+    run_group = [numbers.setdefault(pattern, len(numbers)) for pattern in packed.view(f"V{n_bytes}").ravel().tolist()]
+    group = np.repeat(np.array(run_group, np.intp), np.diff(firsts, append=n_pixels))
+    lacks = np.unpackbits(np.frombuffer(b"".join(numbers), np.uint8).reshape(-1, n_bytes), axis=1, count=n_frames)
+    outer = (basis[:, None] * basis * weights).reshape(-1, n_frames)
+    return ((1.0 - lacks) @ outer.T).reshape(-1, len(basis), len(basis)), group

@@ -9,10 +9,12 @@ from beamline_analysis.solver import masked_grams, solve_nonnegative
 
 
 @st.composite
-def problems(draw, max_references=70):
+def problems(
+    draw,
+):
     """A basis (reference, energy) with the faults of real libraries, and data (energy, pixel)."""
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
-    size = draw(st.integers(1, 14) | st.integers(1, max_references))
+    size = draw(st.integers(1, 16) | st.integers(1, 70))
     n_energies = draw(st.integers(1, 20) | st.integers(1, 100))
     basis = {
         "signed": rng.normal(size=(size, n_energies)),
@@ -25,11 +27,12 @@ def problems(draw, max_references=70):
         basis[rng.integers(size)] = basis[rng.integers(size)]
     if draw(st.booleans()):
         basis[rng.integers(size)] = 0
-    data = basis.T @ (rng.random((size, 12)) * (rng.random((size, 12)) < 0.4))
+    n_pixels = 80 if size <= 16 and draw(st.integers(0, 3)) else 6  # many pixels and few take different routes
+    data = basis.T @ (rng.random((size, n_pixels)) * (rng.random((size, n_pixels)) < 0.4))
     data += draw(st.sampled_from([0, 1e-3, 1])) * rng.normal(size=data.shape)
     if draw(st.booleans()):
         basis *= 10.0 ** rng.integers(-8, 9, (size, 1))
-        data *= 10.0 ** rng.integers(-12, 13, 12)
+        data *= 10.0 ** rng.integers(-12, 13, n_pixels)
     return basis, data
 
 
@@ -62,7 +65,7 @@ def test_nnls_reaches_scipys_residual(problem):
 def test_a_free_variable_is_a_pair_of_opposite_references(problem, n_free, warm):
     basis, data = problem
     n_bound = max(len(basis) - n_free, 0)
-    start = np.random.default_rng(0).normal(size=(len(basis), 12)) if warm else None
+    start = np.random.default_rng(0).normal(size=(len(basis), data.shape[1])) if warm else None
     weights = solve_nonnegative(basis @ basis.T, basis @ data, n_free=len(basis) - n_bound, start=start)
     assert np.all(weights[:n_bound] >= 0)
     assert_least_residual(basis, data, weights, np.vstack([basis, -basis[n_bound:]]))
@@ -82,12 +85,13 @@ def test_a_penalty_outside_the_range_of_a_singular_gram_meets_the_optimality_con
     assert np.all((weights == 0) | (gradient <= slack))
 
 
-def test_a_pixel_with_no_frames_gives_zero_and_one_with_nan_gives_nan():
-    linear = np.array([[1.0, 0, np.nan, np.inf, 3], [-2, 0, 1, 1, -1]])
+@pytest.mark.parametrize("repeats", [1, 100])
+def test_a_pixel_with_no_frames_gives_zero_and_one_with_nan_gives_nan(repeats):
+    linear = np.tile([[1.0, 0, np.nan, -np.inf, 3], [-2, 0, 1, 1, -1]], repeats)
     grams = np.array([np.eye(2), np.zeros((2, 2))])
-    start = np.full((2, 5), np.nan)
-    weights = solve_nonnegative(grams, linear, group=np.array([0, 1, 0, 0, 0]), n_free=1, start=start)
-    np.testing.assert_allclose(weights, [[1, 0, np.nan, np.nan, 3], [-2, 0, np.nan, np.nan, -1]])
+    start = np.full_like(linear, np.nan)
+    weights = solve_nonnegative(grams, linear, group=np.tile([0, 1, 0, 0, 0], repeats), n_free=1, start=start)
+    np.testing.assert_allclose(weights, np.tile([[1, 0, np.nan, np.nan, 3], [-2, 0, np.nan, np.nan, -1]], repeats))
 
 
 @pytest.mark.parametrize("n_energies", [9, 70])
