@@ -7,13 +7,14 @@ from typing import Literal
 import numpy as np
 
 from beamline_analysis.arrays import Floats
-from beamline_analysis.snapshot import Snapshot
+from beamline_analysis.snapshot import PhaseMaps, Snapshot
 from beamline_plugin.status import Status
 
 from . import captions
 from .scene import Scene, completed_mean, component_colours
 
 Mark = Literal["measured", "current", "coming"]
+_SYMBOLS = {"measured": "●", "current": "▲", "coming": "○"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,11 @@ class Chart:
     curves: Sequence[Curve]
     marks: dict[Mark, Sequence[float]] = field(default_factory=dict)
     hint: str = ""
+
+    @property
+    def caption(self) -> str:
+        """The hint, or else the key to the marks."""
+        return self.hint or "\N{EM SPACE}".join(f"{_SYMBOLS[kind]} {kind}" for kind in self.marks)
 
     def limits(self) -> tuple[tuple[float, float], tuple[float, float]]:
         """Return the ranges of both axes, with room below for the marks and to the right for the labels."""
@@ -111,11 +117,22 @@ def mean_chart(snapshot: Snapshot) -> Chart:
 
 
 def place_chart(snapshot: Snapshot, rows: slice, columns: slice) -> Chart:
-    """Return the spectrum of a pixel or a box, and its fit."""
+    """Return the spectrum of a pixel or a box and its fit, and name the main phases there."""
     measured, fit = snapshot.spectrum(rows, columns)
-    curves = [Curve(snapshot.energy_ev, measured, style="dots")]
-    if fit is not None:
+    x, y = (f"{s.start}" + f"\N{EN DASH}{s.stop - 1}" * (s.stop - s.start > 1) for s in (columns, rows))
+    curves, hint = [Curve(snapshot.energy_ev, measured, style="dots")], ""
+    if np.isnan(measured).all():
+        hint = "masked"
+    elif fit is not None:
         curves.insert(0, Curve(snapshot.energy_ev, fit))
-    x, y = (f"{s.start}" if s.stop - s.start == 1 else f"{s.start} to {s.stop - 1}" for s in (columns, rows))
-    hint = "masked" if np.isnan(measured).all() else "dots: measured" + ", line: fit" * (fit is not None)
-    return Chart(f"Spectrum at x {x}, y {y}", captions.signal_label(snapshot), curves, hint=hint)
+        hint = f"fit: {_mixture(snapshot.lcf, rows, columns) if snapshot.lcf else 'NNMA'}"
+    return Chart(f"x {x}, y {y}", captions.signal_label(snapshot), curves, hint=hint)
+
+
+def _mixture(lcf: PhaseMaps, rows: slice, columns: slice) -> str:
+    if (lcf.dominant[rows, columns] < 0).all():
+        return "no signal"
+    amounts = np.nansum(lcf.weights[:, rows, columns], axis=(1, 2))
+    shares = amounts / amounts.sum()
+    main = [index for index in np.argsort(-shares)[:3] if shares[index] >= 0.05]
+    return ", ".join(f"{shares[index]:.0%} {captions.plain(lcf.phases[index])}" for index in main)

@@ -1,19 +1,16 @@
 """The report: one picture of a result, fit for a logbook."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from beamline_analysis.formats.atomic import replacing
 from beamline_plugin.status import Status
 
 from . import captions
 from .charts import component_chart, mean_chart, reference_chart
 from .scene import Scene, Tile, compose
-from .sheet import HEADER, KEY, LINE, MARGIN, MUTED, RULE, Box, Sheet, wrap
+from .sheet import HEADER, LINE, MARGIN, MUTED, RULE, Box, Sheet, warning_lines, wrap
 
 _WIDTH, _MAIN, _LEFT, _GAP, _DPI = 14.0, 6.0, 8.1, 0.2, 120
 _INNER = _WIDTH - 2 * MARGIN
@@ -22,7 +19,7 @@ _INNER = _WIDTH - 2 * MARGIN
 def write_report(path: str | Path, status: Status) -> None:
     """Write the maps, spectra, method, warnings and run uid of `status` as a PNG file. Safe on any thread."""
     scene = compose(status.snapshot)
-    warnings = wrap([f"⚠ {warning}" for warning in status.warnings], _INNER - 0.24)
+    warnings = warning_lines(status, _WIDTH)
     notes = wrap([captions.method(status), *(status.snapshot.notes if status.snapshot else ())], _INNER)
     top = HEADER + (LINE * len(warnings) + 0.26 if warnings else 0)
     tiles = _arrange(scene, top + _MAIN + 0.15) if scene else []
@@ -36,34 +33,14 @@ def write_report(path: str | Path, status: Status) -> None:
     if scene is None:
         sheet.heading(Box(MARGIN, top, _LEFT, _MAIN), "No image was analysed")
     else:
-        _draw_map(sheet, Box(MARGIN, top, _LEFT, _MAIN), scene)
+        sheet.scene(Box(MARGIN, top, _LEFT, _MAIN), scene)
         for box, tile, subject in tiles:
             if subject:
                 sheet.text(box.left, box.top - 0.1, subject, 11, weight="bold")
             sheet.tile(box, tile, scene.field.aspect)
     sheet.rectangle(Box(MARGIN, bottom, _INNER, 0.01), color=RULE)
     sheet.lines(MARGIN, bottom + 0.12, notes, MUTED)
-    save(sheet, path)
-
-
-def save(sheet: Sheet, path: str | Path) -> None:
-    """Write a sheet as a PNG file, then rename it into place."""
-    with replacing(path) as scratch:
-        FigureCanvasAgg(sheet.figure).print_png(scratch, pil_kwargs={"compress_level": 3})
-
-
-def _draw_map(sheet: Sheet, box: Box, scene: Scene) -> None:
-    """Put the legend beside the map, or under a wide one."""
-    box = sheet.heading(box, scene.title, scene.field.caption)
-    if scene.field.aspect > 1.6:
-        frame = box._replace(height=box.height - 0.45 - KEY * math.ceil(len(scene.legend) / 2)).fit(scene.field.aspect)
-        sheet.legend(box._replace(top=frame.top + frame.height + 0.45), scene.legend, columns=2)
-    else:
-        frame = Box(box.left, box.top, box.width - 2.75, box.height - 0.33).fit(scene.field.aspect)
-        sheet.legend(
-            box._replace(left=box.left + frame.width + 0.25, width=box.width - frame.width - 0.25), scene.legend
-        )
-    sheet.map(frame, scene)
+    sheet.save(path)
 
 
 def _draw_charts(sheet: Sheet, box: Box, status: Status, scene: Scene | None) -> None:

@@ -71,6 +71,13 @@ def compose(snapshot: Snapshot | None) -> Scene | None:
     return replace(scene, components=_component_tiles(snapshot))
 
 
+def preview_scene(status: Status) -> Scene | None:
+    """Return the image being taken as the large map, for the time before the first frame ends."""
+    if status.preview is None:
+        return None
+    return Scene(Field(status.preview.shape, None), "First image", _tile("", status.preview, limit=MAP_PIXELS).picture)
+
+
 def newest_tile(status: Status) -> Tile | None:
     """Return the image being taken or, failing that, the last one analysed."""
     if status.preview is not None:

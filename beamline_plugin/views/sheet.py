@@ -2,10 +2,12 @@
 
 import textwrap
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
@@ -13,10 +15,11 @@ from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Affine2D
 
 from beamline_analysis.arrays import Array
+from beamline_analysis.formats.atomic import replacing
 from beamline_plugin.status import Status
 
 from . import captions
-from .charts import Chart, Mark
+from .charts import Chart
 from .images import tint
 from .scene import Key, Scene, Tile
 
@@ -25,11 +28,7 @@ MARGIN, HEADER, LINE, KEY = 0.45, 1.15, 0.21, 0.36
 # Users' text is never TeX, whatever it holds and whatever their matplotlibrc says.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 _MASKED: dict[str, Any] = {"facecolor": "#596070", "edgecolor": "#AAB1BF", "hatch": "//////", "linewidth": 0}
-_MARKS: dict[Mark, tuple[str, str, str]] = {
-    "measured": ("o", INK, "●"),
-    "current": ("^", INK, "▲"),
-    "coming": ("o", "white", "○"),
-}
+_MARKS = {"measured": ("o", INK), "current": ("^", INK), "coming": ("o", "white")}
 
 
 class Box(NamedTuple):
@@ -57,6 +56,12 @@ def wrap(sentences: Sequence[str], width: float, size: float = 10) -> list[str]:
     return [line for text in sentences for line in textwrap.wrap(captions.plain(text), length, subsequent_indent="  ")]
 
 
+def warning_lines(status: Status, width: float, limit: int = 60) -> list[str]:
+    """Return the warnings as at most `limit` lines for a sheet `width` inches wide."""
+    lines = wrap([f"⚠ {warning}" for warning in status.warnings], width - 2 * MARGIN - 0.24)
+    return lines if len(lines) <= limit else [*lines[: limit - 1], f"… and {len(lines) - limit + 1} more lines"]
+
+
 class Sheet:
     """A figure, cleared to be drawn on as if it were `width` by `height` inches."""
 
@@ -67,6 +72,11 @@ class Sheet:
         # Text and small maps share one bare Axes, since each further one costs about 10 ms.
         self._paper = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(height, 0), navigate=False)
         self._paper.set_axis_off()
+
+    def save(self, path: str | Path) -> None:
+        """Write a PNG file, then rename it into place."""
+        with replacing(path) as scratch:
+            FigureCanvasAgg(self.figure).print_png(scratch, pil_kwargs={"compress_level": 3})
 
     def text(self, x: float, y: float, text: str, size: float = 10, color: str = INK, **style: Any) -> None:
         """Write one line, with its baseline at `y`."""
@@ -114,7 +124,19 @@ class Sheet:
         self.text(box.left + box.width, box.top + 0.2, hint, 9, MUTED, ha="right")
         return Box(box.left, box.top + 0.32, box.width, box.height - 0.32)
 
-    def map(self, box: Box, scene: Scene) -> Axes:
+    def scene(self, box: Box, scene: Scene) -> Axes:
+        """Draw the large map, with its legend beside it or, if it is wide, below."""
+        box = self.heading(box, scene.title, scene.field.caption)
+        if scene.field.aspect > 1.25:
+            frame = box._replace(height=box.height - 0.45 - KEY * -(-len(scene.legend) // 2)).fit(scene.field.aspect)
+            self._legend(box._replace(top=frame.top + frame.height + 0.45), scene.legend, columns=2)
+        else:
+            frame = Box(box.left, box.top, box.width - 2.75, box.height - 0.33).fit(scene.field.aspect)
+            used = frame.width + 0.25
+            self._legend(box._replace(left=box.left + used, width=box.width - used), scene.legend)
+        return self._map(frame, scene)
+
+    def _map(self, box: Box, scene: Scene) -> Axes:
         """Draw the large map with its scale bar, in axes whose coordinates are pixels."""
         axes = self.axes(box)
         rows, columns = scene.field.shape
@@ -144,7 +166,7 @@ class Sheet:
         rescale(axes)
         return axes
 
-    def legend(self, box: Box, keys: Sequence[Key], columns: int = 1) -> None:
+    def _legend(self, box: Box, keys: Sequence[Key], columns: int = 1) -> None:
         """List the colours, and each phase's share as a figure and a bar."""
         rows, width = -(-len(keys) // columns), (box.width + 0.3) / columns - 0.3
         for index, key in enumerate(keys):
@@ -191,8 +213,7 @@ class Sheet:
 
     def chart(self, box: Box, chart: Chart) -> Axes:
         """Draw spectra."""
-        hint = chart.hint or "   ".join(f"{_MARKS[kind][2]} {kind}" for kind in chart.marks)
-        axes = self.plot(box, chart.title, "energy (eV)", chart.y_label, hint)
+        axes = self.plot(box, chart.title, "energy (eV)", chart.y_label, chart.caption)
         faint = [np.column_stack([c.energy_ev, c.values]) for c in chart.curves if c.style == "faint"]
         axes.add_collection(LineCollection(faint, colors="#B9BFC9", linewidths=0.7))
         for curve in chart.curves:
@@ -207,7 +228,7 @@ class Sheet:
                 axes.text(curve.energy_ev[-1], curve.values[-1], f"  {curve.label}", va="center", color=INK, **LITERAL)
         across = axes.get_xaxis_transform()
         for kind, energies in chart.marks.items():
-            marker, fill, _ = _MARKS[kind]
+            marker, fill = _MARKS[kind]
             if len(energies) < 40:
                 axes.vlines(
                     energies, 0.04, 1, transform=across, colors=INK if kind == "current" else RULE, lw=0.6, zorder=0

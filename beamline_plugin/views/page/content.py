@@ -1,0 +1,80 @@
+"""What the page shows for a status, made once however many browsers are watching."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from beamline_plugin.status import Status
+from beamline_plugin.views import captions
+from beamline_plugin.views.charts import Chart, component_chart, reference_chart
+from beamline_plugin.views.colours import PALETTE
+from beamline_plugin.views.scene import Scene, Tile, compose, newest_tile, preview_scene
+
+T = TypeVar("T")
+
+# The phases, the NNMA components, three checks and the newest image.
+MAX_TILES = 2 * len(PALETTE) + 4
+
+TEMPLATES = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined)
+TEMPLATES.globals["captions"] = captions
+FRAGMENTS: Any = TEMPLATES.get_template("fragments.html").module
+
+
+@dataclass(frozen=True, eq=False)
+class Content:
+    """The pictures, charts and text of the page. A part that has not changed is the same object as before."""
+
+    status: Status
+    scene: Scene | None
+    tiles: tuple[Tile, ...]
+    references: Chart
+    components: Chart | None
+    html: dict[str, str]
+
+
+class Studio:
+    """Renders the newest status when a browser asks for it, and so nothing while nobody watches."""
+
+    def __init__(self, get_status: Callable[[], Status]) -> None:
+        self._get_status = get_status
+        self._made: dict[str, tuple[tuple[object, ...], Any]] = {}
+
+    def content(self) -> Content:
+        """Return the content for the newest status."""
+        status = self._get_status()
+        return self._once("content", lambda: self._render(status), status)
+
+    def _once(self, name: str, make: Callable[[], T], *sources: object) -> T:
+        """Make a part again only when one of its sources is another object."""
+        if name not in self._made or any(a is not b for a, b in zip(sources, self._made[name][0], strict=True)):
+            self._made[name] = sources, make()
+        part: T = self._made[name][1]
+        return part
+
+    def _render(self, status: Status) -> Content:
+        snapshot = status.snapshot
+        scene = self._once("scene", lambda: compose(snapshot), snapshot)
+        tiles: tuple[Tile, ...] = ()
+        if scene:
+            newest = self._once("newest", lambda: newest_tile(status), snapshot, status.preview)
+            tiles = (*scene.phases, *scene.components, *scene.checks, *filter(None, [newest]))
+        energies = status.measured_ev, status.current_ev, status.coming_ev, status.state
+        references = self._once("references", lambda: reference_chart(status, scene), snapshot, *energies)
+        components = self._once("components", lambda: component_chart(snapshot), snapshot)
+        shown = scene or preview_scene(status)
+        html = {
+            "header": FRAGMENTS.header(status),
+            "warnings": FRAGMENTS.warnings(status),
+            "footer": FRAGMENTS.footer(status),
+            "layout": FRAGMENTS.layout(shown, len(tiles)),
+            "map-title": FRAGMENTS.map_title(shown),
+            "legend": FRAGMENTS.legend(shown),
+            "references-title": FRAGMENTS.chart_title(references),
+            "components-title": FRAGMENTS.chart_title(components),
+        }
+        for index in range(MAX_TILES):
+            html[f"tile-{index}"] = FRAGMENTS.tile(tiles[index]) if index < len(tiles) else ""
+        return Content(status, shown, tiles, references, components, html)

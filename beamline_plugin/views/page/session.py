@@ -1,0 +1,140 @@
+"""One browser's copy of the page."""
+
+import asyncio
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from bokeh import events, models
+from bokeh.document import Document
+
+from beamline_analysis.snapshot import Snapshot
+from beamline_plugin.views import captions
+from beamline_plugin.views.charts import Chart, mean_chart, place_chart
+
+from .content import FRAGMENTS, MAX_TILES, TEMPLATES, Content, Studio
+from .panels import ChartPanel, MapPanel
+
+_POLL_MS = 60
+_TOOLBAR_CSS = ":host(.bk-inner) { background: #171B23; height: fit-content }"
+
+
+class Session:
+    """Keeps a document up with the studio, at the pace at which its browser paints.
+
+    Each update is numbered, and the next waits for the browser's receipt. So a slow browser skips states, and one that
+    is stalled or hidden is sent nothing.
+    """
+
+    def __init__(self, document: Document, studio: Studio) -> None:
+        self._document, self._studio = document, studio
+        self._sent = 0
+        self._content: Content | None = None
+        self._html: dict[str, str] = {}
+        self._place: tuple[slice, slice] | None = None
+        self._plotted: tuple[Snapshot | None, tuple[slice, slice] | None] = (None, None)
+        self._reading: asyncio.Future[Chart] | None = None
+        self._spectrum: Chart | None = None
+
+        self._x_range, self._y_range = (models.Range1d(0, 1, bounds=(0, 1), min_interval=0.02) for _ in "xy")
+        self._outline = models.ColumnDataSource(_outline([]))
+        self._map, *self._tiles = (MapPanel(self._x_range, self._y_range, self._outline) for _ in range(1 + MAX_TILES))
+        self._charts = {name: ChartPanel(name) for name in ("references", "spectrum", "components")}
+        self._board = models.ColumnDataSource(name="board")
+        self._assemble()
+        self._update()
+        document.add_periodic_callback(self._poll, _POLL_MS)
+
+    def _assemble(self) -> None:
+        document, ranges = self._document, {"x": self._x_range, "y": self._y_range}
+        reset = models.CustomJS(args=ranges, code="for (const range of [x, y]) range.setv({start: 0, end: 1})")
+        for index, panel in enumerate([self._map, *self._tiles]):
+            panel.plot.name = f"tile{index - 1}" if index else "map"
+            panel.plot.on_event(events.Tap, lambda event: self._pick([event.x] * 2, [event.y] * 2))
+            panel.plot.on_event(events.SelectionGeometry, self._on_box)
+            panel.plot.on_event(events.DoubleTap, self._unpick)
+            panel.plot.js_on_event(events.DoubleTap, reset)
+            document.add_root(panel.plot)
+        self._map.plot.add_tools(models.PanTool(description="Pan"))
+        self._map.plot.update(toolbar_location="right", toolbar_inner=True)
+        self._map.plot.toolbar.update(autohide=True, stylesheets=[_TOOLBAR_CSS])
+        for root in (*(chart.plot for chart in self._charts.values()), self._board):
+            document.add_root(root)
+
+        paste = models.CustomJS(args={"board": self._board}, code="window.paste(board)")
+        self._board.js_on_change("data", paste)
+        document.js_on_event(events.DocumentReady, paste)
+        document.js_on_event(events.ConnectionLost, models.CustomJS(code="window.goOffline()"))
+        document.config.update(reconnect_session=False, notify_connection_status=False, notifications=None)
+        document.template = TEMPLATES.get_template("page.html")
+        document.template_variables["n_tiles"] = MAX_TILES
+
+    def _poll(self) -> None:
+        if self._board.tags == [self._sent]:
+            self._update()
+
+    def _update(self) -> None:
+        content = self._studio.content()
+        spectrum = self._read_spectrum(content.status.snapshot)
+        html = {**content.html, "spectrum-title": FRAGMENTS.chart_title(spectrum), "scale": self._scale_bar(content)}
+        if content is self._content and spectrum is self._spectrum and html == self._html:
+            return
+        self._content, self._spectrum, self._html = content, spectrum, html
+        self._map.show(content.scene.picture if content.scene else None)
+        for index, panel in enumerate(self._tiles):
+            panel.show(content.tiles[index].picture if index < len(content.tiles) else None)
+        for panel_, chart in zip(
+            self._charts.values(), (content.references, spectrum, content.components), strict=True
+        ):
+            panel_.show(chart)
+        self._document.title = f"{captions.title(content.status)}: {content.status.state}"
+        self._sent += 1
+        self._board.data = {"id": list(html), "html": list(map(str, html.values())), "number": [self._sent] * len(html)}
+
+    def _read_spectrum(self, snapshot: Snapshot | None) -> Chart | None:
+        """Return the newest spectrum. That of a place is read from every image, so the maps don't wait for it."""
+        if snapshot is None or not len(snapshot.images):
+            self._plotted = (None, None)
+            return None
+        if self._reading is not None:
+            if not self._reading.done():
+                return self._spectrum
+            reading, self._reading = self._reading, None
+            return reading.result()
+        if self._plotted == (snapshot, self._place):
+            return self._spectrum
+        self._plotted = (snapshot, self._place)
+        if self._place is None:
+            return mean_chart(snapshot)
+        self._reading = asyncio.get_running_loop().run_in_executor(None, place_chart, snapshot, *self._place)
+        return self._spectrum
+
+    def _scale_bar(self, content: Content) -> str:
+        if content.scene is None:
+            return ""
+        field, zoom = content.scene.field, self._x_range.end - self._x_range.start
+        return str(FRAGMENTS.scale_bar(*field.scale_bar(zoom * field.shape[1])))
+
+    def _on_box(self, event: Any) -> None:
+        if event.final and (box := event.geometry)["type"] == "rect":
+            self._pick([box["x0"], box["x1"]], [box["y0"], box["y1"]])
+
+    def _pick(self, xs: Sequence[float], ys: Sequence[float]) -> None:
+        if self._content and self._content.scene:
+            height, width = self._content.scene.field.shape
+            rows, columns = self._place = _pixels(ys, height), _pixels(xs, width)
+            edges = columns.start / width, columns.stop / width, rows.start / height, rows.stop / height
+            self._outline.data = _outline(edges)
+
+    def _unpick(self) -> None:
+        self._place, self._outline.data = None, _outline([])
+
+
+def _pixels(ends: Sequence[float], size: int) -> slice:
+    """Return the pixels that a stretch of the unit square touches."""
+    first, last = (min(max(math.floor(end * size), 0), size - 1) for end in sorted(ends))
+    return slice(first, last + 1)
+
+
+def _outline(edges: Sequence[float]) -> dict[str, Any]:
+    return {name: list(edges[index : index + 1]) for index, name in enumerate(("left", "right", "bottom", "top"))}

@@ -1,0 +1,63 @@
+"""Headless Chromium, and a tab that remembers its errors and requests."""
+
+import shutil
+from contextlib import contextmanager
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-first-run",
+]
+
+
+@contextmanager
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
+        try:
+            yield browser
+        finally:
+            browser.close()
+
+
+class Tab:
+    def __init__(self, browser, url, size=(1280, 720)):
+        self.errors, self.requests = [], []
+        self.page = browser.new_page(viewport={"width": size[0], "height": size[1]})
+        self.page.set_default_timeout(90_000)
+        self.page.on(
+            "console", lambda message: message.type in ("error", "warning") and self.errors.append(message.text)
+        )
+        self.page.on("pageerror", lambda error: self.errors.append(str(error)))
+        self.page.on("request", lambda request: self.requests.append(request.url))
+        self.page.on("websocket", lambda socket: self.requests.append(socket.url))
+        self.page.goto(url)
+        self.wait_for("#header", "")
+
+    def wait_for(self, selector, text):
+        """Wait until an element holds the text, and the browser has painted that update."""
+        self.page.wait_for_function(
+            """([selector, text]) => {
+                const board = window.Bokeh?.documents[0]?.get_model_by_name("board")
+                return document.querySelector(selector)?.textContent.includes(text) && board?.tags.length > 0
+            }""",
+            arg=[selector, text],
+        )
+        self.page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+
+    def model(self, name, expression):
+        return self.page.evaluate(f"name => (m => {expression})(Bokeh.documents[0].get_model_by_name(name))", name)
+
+    def map_checksum(self):
+        return self.model("map", "m.renderers[0].data_source.data.image[0]?.reduce((a, b) => (31 * a + b) % 1e9, 0)")
+
+    def point(self, x, y):
+        """Return where a point of the large map's unit square is on the screen."""
+        box = self.page.locator("#map .frame").bounding_box()
+        return box["x"] + x * box["width"], box["y"] + (1 - y) * box["height"]
