@@ -14,7 +14,7 @@ from .options import AnalysisOptions
 
 if TYPE_CHECKING:
     from .components.model import ComponentModel
-    from .lcf.pooled import PhaseModel
+    from .lcf.model import PhaseModel
     from .survey import SurveyModel
 
 

@@ -1,0 +1,1 @@
+"""From frames as measured to registered absorbance, one plane per energy."""

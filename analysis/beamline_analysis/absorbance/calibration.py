@@ -1,0 +1,175 @@
+"""Hold the raw frames, and decide what they need: the kind of signal, shifts, the incident beam and the noise."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+
+from ..arrays import Array, Floats
+from ..compiled import map_threads
+from ..errors import InputError
+from ..frames import Frame, FrameKey, Signal
+from ..options import AnalysisOptions
+from ..registration import DriftTracker, noise_factor, register, shift_image
+from ..signal_kind import infer_signal
+from ..spill import Spill
+from ..stack import Stack
+from .convert import Conversion, absorbance
+from .incident import IncidentBeam
+from .planes import Exposure, LazyImage, NoiseLaw, Plane
+from .thumbnail import Thumbnail
+
+Shift = tuple[float, float]
+
+
+class Calibration:
+    """The frames of one stack. They are the truth; the planes made from them are a cache that is revised."""
+
+    def __init__(self, options: AnalysisOptions) -> None:
+        self.frames: dict[FrameKey, Frame] = {}  # in the order of their arrival
+        self._options = options
+        self._spill = Spill()
+        self._thumbnails: dict[Frame, Thumbnail] = {}
+        self._tracker = DriftTracker()
+        self._tracked: dict[FrameKey, Frame] = {}
+        self._planes: dict[tuple[tuple[Exposure, ...], NoiseLaw], Plane] = {}
+        self.incident = IncidentBeam(options.i0)
+        self._signal = options.signal
+
+    def add(self, frame: Frame) -> None:
+        """Take a frame; a retake replaces the earlier one."""
+        others = [other for key, other in self.frames.items() if key != frame.key]
+        _check(frame, others[0].data.shape if others else frame.data.shape)
+        if self._options.align_channel not in (None, *frame.channels):
+            names = ", ".join(frame.channels) or "none"
+            raise InputError(
+                f"there is no channel {self._options.align_channel!r} to align on; the frames have {names}"
+            )
+        if (old := self.frames.pop(frame.key, None)) is not None:
+            self._thumbnails.pop(old, None)
+        images: dict[str, Any] = {name: self._keep(getattr(frame, name)) for name in ("data", "i0", "flat", "dark")}
+        channels = {name: self._keep(image) for name, image in frame.channels.items()}
+        self.frames[frame.key] = replace(frame, **images, channels=channels)
+
+    def close(self) -> None:
+        """Release the files that frames spilled to."""
+        self._spill.close()
+
+    @property
+    def signal(self) -> Signal:
+        """What the options or the frames say that the data is, or else what the data makes plain."""
+        frames = list(self.frames.values())
+        if stated := self._signal or frames[0].signal:
+            return stated
+        if frames[0].flat is not None:
+            return "transmission"
+        images = np.array([self._thumbnail(frame).readings / self._thumbnail(frame).own_i0 for frame in frames])
+        return infer_signal(Stack(np.array([frame.energy_ev for frame in frames]), images))
+
+    @property
+    def counts_photons(self) -> bool:
+        """Whether the readings look like the counts of a photon counter."""
+        return all(self._thumbnail(frame).whole and frame.flat is None for frame in self.frames.values())
+
+    def planes(self, final: bool) -> list[Plane]:
+        """Return a plane per requested energy, by rising energy. Those that nothing has changed are reused."""
+        frames, signal = list(self.frames.values()), self.signal
+        thumbnails = [self._thumbnail(frame) for frame in frames]
+        shifts = self._shifts(frames, signal, final)
+        conversions = self.incident.conversions(frames, thumbnails, shifts, signal, final)
+        law = _noise_law(thumbnails, signal)
+        repeats = defaultdict(list)
+        for frame, thumbnail, shift, conversion in zip(frames, thumbnails, shifts, conversions, strict=True):
+            conversion = replace(conversion, saturation=self._options.saturation)
+            gain, variance = _noise(thumbnail, conversion, law) * noise_factor(shift)
+            repeats[round(frame.requested_ev, 3)].append(Exposure(frame, conversion, shift, gain, variance))
+        recipes = [(tuple(exposures), law) for exposures in repeats.values()]
+        self._planes = {recipe: self._planes[recipe] for recipe in recipes if recipe in self._planes}
+        missing = [recipe for recipe in recipes if recipe not in self._planes]
+        self._planes.update(zip(missing, map_threads(lambda recipe: self._plane(*recipe), missing), strict=True))
+        return sorted(self._planes.values(), key=lambda plane: plane.energy_ev)
+
+    def mean_channels(self) -> dict[str, Array]:
+        """Return each channel's registered mean over the frames, as of the latest planes."""
+        sums: dict[str, Array] = {}
+        for exposure in (exposure for exposures, _ in self._planes for exposure in exposures):
+            for name, channel in exposure.frame.channels.items():
+                image = shift_image(np.asarray(channel, np.float32), exposure.shift_px)
+                sums[name] = sums.get(name, 0) + np.array([np.nan_to_num(image), np.isfinite(image)])
+        return {name: total / count.clip(1) for name, (total, count) in sums.items()}
+
+    def _plane(self, exposures: tuple[Exposure, ...], law: NoiseLaw) -> Plane:
+        data = exposures[0].frame.data
+        image = cast(Array, LazyImage(exposures, range(data.shape[0])))
+        if isinstance(data, np.ndarray):
+            image = self._spill.keep(np.asarray(image))
+            image.flags.writeable = False
+        return Plane.of(exposures, image, law)
+
+    def _shifts(self, frames: list[Frame], signal: Signal, final: bool) -> list[Shift]:
+        if not self._options.align:
+            return [(0.0, 0.0)] * len(frames)
+        images = _DriftImages(frames, Conversion(signal, self._options.saturation), self._options.align_channel)
+        if final:
+            return [(dy, dx) for dy, dx in register(images, np.array([f.energy_ev for f in frames])).tolist()]
+        for index, frame in enumerate(frames):
+            if self._tracked.get(frame.key) is not frame:
+                if frame.key in self._tracked:
+                    self._tracker.forget(frame.key)
+                self._tracker.locate(frame.key, images[index])
+                self._tracked[frame.key] = frame
+        shifts = self._tracker.shifts
+        return [(float(shifts[frame.key][0]), float(shifts[frame.key][1])) for frame in frames]
+
+    def _thumbnail(self, frame: Frame) -> Thumbnail:
+        if frame not in self._thumbnails:
+            self._thumbnails[frame] = Thumbnail.of(frame, self._options.saturation)
+        return self._thumbnails[frame]
+
+    def _keep(self, image: Any) -> Any:
+        return self._spill.keep(image) if isinstance(image, np.ndarray) and image.ndim else image
+
+
+class _DriftImages(Sequence[Floats]):
+    """The images that drift is measured on, made one at a time."""
+
+    def __init__(self, frames: list[Frame], conversion: Conversion, channel: str | None) -> None:
+        self._frames, self._conversion, self._channel = frames, conversion, channel
+
+    def __len__(self) -> int:
+        return len(self._frames)
+
+    def __getitem__(self, index: Any) -> Any:
+        frame = self._frames[index]
+        if self._channel is None:
+            return absorbance(frame, self._conversion)
+        return np.asarray(frame.channels[self._channel], np.float32)
+
+
+def _check(frame: Frame, shape: tuple[int, ...]) -> None:
+    name = f"the frame at {frame.requested_ev:g} eV"
+    if not np.isfinite([frame.energy_ev, frame.requested_ev]).all():
+        raise InputError(f"{name} was read back at {frame.energy_ev:g} eV; check the energy signal")
+    if len(frame.data.shape) != 2 or 0 in frame.data.shape:
+        raise InputError(f"{name} has shape {frame.data.shape}; expected (y, x)")
+    for part in ("data", "i0", "flat", "dark"):
+        if (found := getattr(getattr(frame, part), "shape", ())) not in ((), shape):
+            raise InputError(f"{part} of {name} has shape {found} but the stack has {shape}; scan one field per stack")
+
+
+def _noise_law(thumbnails: list[Thumbnail], signal: Signal) -> NoiseLaw:
+    if signal == "transmission":
+        return "exponential"
+    # Counts stay counts after a dead-time correction, but not once a background is subtracted or they are normalised.
+    counts = all(t.whole for t in thumbnails) or max(t.highest for t in thumbnails) >= 10
+    return "linear" if signal == "fluorescence" and counts and min(t.lowest for t in thumbnails) >= 0 else "constant"
+
+
+def _noise(thumbnail: Thumbnail, conversion: Conversion, law: NoiseLaw) -> Floats:
+    """Return the gain of the noise law, and the variance of a typical pixel."""
+    i0 = conversion.i0 * (thumbnail.typical_i0 if conversion.own_i0 else 1)
+    if law == "constant" or not i0 > 0:
+        return np.ones(2)
+    return np.array([1 / i0, max(thumbnail.bright, 1) / i0**2 if law == "linear" else 1 / thumbnail.typical])

@@ -1,0 +1,1 @@
+"""Linear combination fitting: each pixel as a mixture of reference spectra."""

@@ -1,0 +1,106 @@
+"""Score hypotheses about which references a specimen holds, against its pools of like pixels."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Floats
+from ..library import Library
+from ..solver import solve_nonnegative
+from .model import background_terms
+from .pools import Pools
+from .tolerance import error_covariance, reference_sizes
+
+OFFSET_STEP_EV = 0.1
+MAX_OFFSET_STEPS = 100
+_USUAL_OFFSET = 7e-5  # of the energy
+_OWN_ERROR = 0.3  # of a reference's error, which each pool has to itself, as from its thickness
+_PRICE_OF_A_REFERENCE = 14.0  # in chi-square
+_PRICE_OF_A_WEIGHT = 1.0
+
+
+class Hypothesis(NamedTuple):
+    """References, an energy offset in steps of `OFFSET_STEP_EV`, and whether the background slopes."""
+
+    references: frozenset[int]
+    offset_steps: int
+    slope: bool
+
+
+class Fits(NamedTuple):
+    """The fits of all pools under some hypotheses, in units of the error of a reference."""
+
+    weights: Floats  # (hypothesis, reference, pool), by rising index of reference and padded with zeros
+    residual: Floats  # (hypothesis, frame, pool)
+
+
+class Evidence:
+    """Minus twice the log posterior of hypotheses.
+
+    Pools have so many counts that errors in the references matter more than noise. All pools that hold a phase share
+    that phase's error, so it is integrated out: twenty pools of one phase do not argue twenty times for another
+    reference that happens to correct it, while one pool of a rare phase is heard.
+    """
+
+    def __init__(self, pools: Pools, library: Library) -> None:
+        energy_ev = pools.energy_ev
+        self._sizes = reference_sizes(library)
+        self._usual_steps = _USUAL_OFFSET * energy_ev.mean() / OFFSET_STEP_EV
+        whiten = np.linalg.inv(np.linalg.cholesky(error_covariance(library, energy_ev)))
+        axes = np.linalg.qr(whiten @ background_terms(library, energy_ev).T)[0]
+        self._project = np.array([whiten - axes[:, :n] @ axes[:, :n].T @ whiten for n in (1, 2)])
+        self._data = self._project @ pools.spectra
+        self._library, self._energy_ev = library, energy_ev
+        self._bases: dict[tuple[int, bool], Floats] = {}
+        self._costs: dict[Hypothesis, float] = {}
+        self.counting_noise = np.mean(whiten**2 @ pools.variance, axis=0) / pools.size
+        self._noise = self.counting_noise
+
+    def allow_for(self, fits: Fits) -> None:
+        """Set each pool's own error from its best fit, so that data which nothing fits well does not call for all."""
+        thickness = fits.weights[0].sum(axis=0)
+        excess = (np.mean(fits.residual[0] ** 2, axis=0) - self.counting_noise) / (thickness**2 + self.counting_noise)
+        self._noise = self.counting_noise + max(_OWN_ERROR**2, np.median(excess) - 1) * thickness**2
+        self._costs = {}
+
+    def fit(self, hypotheses: Sequence[Hypothesis]) -> Fits:
+        """Fit every pool under each hypothesis, in one call to the solver."""
+        n_terms, (n_frames, n_pools) = max(len(h.references) for h in hypotheses), self._data.shape[1:]
+        bases = np.zeros((len(hypotheses), n_terms, n_frames))
+        for basis, hypothesis in zip(bases, hypotheses, strict=True):
+            basis[: len(hypothesis.references)] = self._basis(*hypothesis[1:])[sorted(hypothesis.references)]
+        data = self._data[[int(hypothesis.slope) for hypothesis in hypotheses]]
+        linear = (bases @ data).transpose(1, 0, 2).reshape(n_terms, -1)
+        weights = solve_nonnegative(bases @ bases.mT, linear, group=np.arange(len(bases)).repeat(n_pools))
+        weights = weights.reshape(n_terms, -1, n_pools).transpose(1, 0, 2)
+        return Fits(weights, data - bases.mT @ weights)
+
+    def costs(self, hypotheses: Sequence[Hypothesis]) -> Floats:
+        """Return the cost of each hypothesis; a difference of 2 is a factor of e in probability."""
+        if new := [hypothesis for hypothesis in hypotheses if hypothesis not in self._costs]:
+            self._costs.update(zip(new, self._evaluate(new).tolist(), strict=True))
+        return np.array([self._costs[hypothesis] for hypothesis in hypotheses])
+
+    def library_weights(self, hypothesis: Hypothesis, fits: Fits) -> Floats:
+        """Return the first fit's weights as (reference, pool), in units of each reference."""
+        weights = np.zeros((len(self._sizes), fits.weights.shape[2]))
+        weights[sorted(hypothesis.references)] = fits.weights[0]
+        return weights / self._sizes[:, None]
+
+    def _evaluate(self, hypotheses: Sequence[Hypothesis]) -> Floats:
+        weights, residual = (part / np.sqrt(self._noise) for part in self.fit(hypotheses))
+        pull = weights @ residual.mT
+        shared = np.linalg.solve(weights @ weights.mT + np.eye(weights.shape[1]), pull)
+        misfit = np.sum(residual**2, axis=(1, 2)) - np.sum(pull * shared, axis=(1, 2))
+        n_references, steps, slope = np.array([(len(h.references), *h[1:]) for h in hypotheses]).T
+        n_weights = np.count_nonzero(weights, axis=(1, 2)) + 2 * slope * weights.shape[2]
+        unlikely_offset = 3 * np.log1p((steps / self._usual_steps) ** 2)
+        price = _PRICE_OF_A_REFERENCE * (n_references + slope) + _PRICE_OF_A_WEIGHT * n_weights
+        return np.asarray(misfit + price + unlikely_offset)
+
+    def _basis(self, offset_steps: int, slope: bool) -> Floats:
+        if (offset_steps, slope) not in self._bases:
+            spectra = self._library.sample(self._energy_ev, offset_steps * OFFSET_STEP_EV) / self._sizes[:, None]
+            self._bases[offset_steps, slope] = spectra @ self._project[int(slope)].T
+        return self._bases[offset_steps, slope]

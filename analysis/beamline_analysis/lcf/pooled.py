@@ -1,0 +1,117 @@
+"""Find which references are present, and the energy offset, from pools of like pixels."""
+
+from itertools import product
+
+import numpy as np
+
+from ..library import Library
+from .evidence import MAX_OFFSET_STEPS, OFFSET_STEP_EV, Evidence, Hypothesis
+from .model import Findings, PhaseModel
+from .pools import Pools
+
+_MIN_FRAMES_FOR_OFFSET = 5
+_MIN_FRAMES_FOR_SLOPE = 5
+_COARSE_STEPS = 5
+_RIVAL_COST = 3.0
+_MIN_UNEXPLAINED_PIXELS = 5
+
+
+def learn_phases(pools: Pools, library: Library, previous: PhaseModel | None = None) -> PhaseModel:
+    """Search for the likeliest references, offset and background, going on from `previous` if given."""
+    evidence, search = Evidence(pools, library), _Moves(len(library.names), len(pools.energy_ev))
+    everything = frozenset(range(len(library.names)))
+    profile = [Hypothesis(everything, steps, search.may_slope) for steps in search.offsets]
+    fits = evidence.fit(profile)
+    closest = profile[int(np.log(np.sum(fits.residual**2, axis=1) + evidence.counting_noise).sum(axis=1).argmin())]
+    evidence.allow_for(evidence.fit([closest]))
+
+    starts = {_main_references(evidence, closest._replace(offset_steps=steps)) for steps in (0, closest.offset_steps)}
+    if previous is not None and previous.findings is not None:
+        present = frozenset(np.flatnonzero(previous.present).tolist())
+        starts.add(Hypothesis(present, round(previous.offset_ev / OFFSET_STEP_EV), previous.slope and search.may_slope))
+    ends = [_descend(evidence, search, start) for start in sorted(starts, key=lambda h: (h[1:], sorted(h.references)))]
+    best = ends[int(evidence.costs(ends).argmin())]
+    present_mask = np.isin(np.arange(len(library.names)), list(best.references))
+    findings = _findings(evidence, search, pools, best)
+    return PhaseModel(library, present_mask, best.slope, findings.offset_ev, findings)
+
+
+class _Moves:
+    """The hypotheses that some number of frames can test."""
+
+    def __init__(self, n_references: int, n_frames: int) -> None:
+        self.everything = frozenset(range(n_references))
+        self.may_slope = n_frames >= _MIN_FRAMES_FOR_SLOPE
+        self._reach = MAX_OFFSET_STEPS if n_frames >= _MIN_FRAMES_FOR_OFFSET else 0
+        self.offsets = sorted(range(-self._reach, self._reach + 1, _COARSE_STEPS), key=abs)
+
+    def near(self, here: Hypothesis) -> list[Hypothesis]:
+        """Return `here`, and those that drop a reference or change the offset or the background."""
+        dropped = [here._replace(references=here.references - {out}) for out in here.references]
+        moves = [here, *self._shifted(here, (-10, -5, -3, -2, -1, 1, 2, 3, 5, 10))]
+        if self.may_slope:
+            moves.append(here._replace(slope=not here.slope))
+        return moves + [move for move in dropped if move.references]
+
+    def far(self, here: Hypothesis) -> list[Hypothesis]:
+        """Return `here`, and those that add or swap a reference."""
+        changes = product([None, *here.references], self.everything - here.references)
+        return [here, *(here._replace(references=here.references - {out} | {into}) for out, into in changes)]
+
+    def _shifted(self, here: Hypothesis, steps: tuple[int, ...]) -> list[Hypothesis]:
+        offsets = (here.offset_steps + step for step in steps)
+        return [here._replace(offset_steps=offset) for offset in offsets if abs(offset) <= self._reach]
+
+    def retuned(self, moves: list[Hypothesis]) -> list[Hypothesis]:
+        """Return `moves`, also at slightly different offsets."""
+        return [*moves, *(shifted for move in moves for shifted in self._shifted(move, (-4, -2, 2, 4)))]
+
+
+def _main_references(evidence: Evidence, everything: Hypothesis) -> Hypothesis:
+    """Keep the references that lead some pool when all are offered."""
+    leaders = evidence.fit([everything]).weights[0].argmax(axis=0)
+    return Hypothesis(frozenset(leaders.tolist()), everything.offset_steps, slope=False)
+
+
+def _neighbours(evidence: Evidence, search: _Moves, here: Hypothesis) -> list[Hypothesis]:
+    """Return every single change, and the most promising ones at other offsets too."""
+    moves = search.near(here) + search.far(here)
+    changed = [moves[index] for index in evidence.costs(moves).argsort() if moves[index].references != here.references]
+    return moves + search.retuned(changed[:6])
+
+
+def _descend(evidence: Evidence, search: _Moves, here: Hypothesis) -> Hypothesis:
+    while True:
+        moves = _neighbours(evidence, search, here)
+        if (best := moves[int(evidence.costs(moves).argmin())]) == here:
+            return here
+        here = best
+
+
+def _findings(evidence: Evidence, search: _Moves, pools: Pools, best: Hypothesis) -> Findings:
+    moves = _neighbours(evidence, search, best)
+    margins = evidence.costs(moves) - evidence.costs([best])
+    doubt, rivals = np.zeros(len(search.everything)), {}
+    for index in margins.argsort()[::-1]:  # the closest call comes last, and stands
+        gone, new = best.references - moves[index].references, moves[index].references - best.references
+        doubt[list(gone | new)] = 1 / (1 + np.exp(min(margins[index] / 2, 50)))
+        if gone and new and margins[index] < _RIVAL_COST:
+            rivals[min(gone)] = min(new)
+
+    fits = evidence.fit([best])
+    anything = evidence.fit([Hypothesis(search.everything, best.offset_steps, search.may_slope)])
+    thickness = fits.weights[0].sum(axis=0)
+    misfit = np.sum(anything.residual[0] ** 2, axis=0) / (evidence.counting_noise + thickness**2)
+    spare = (len(pools.energy_ev) - 2 - np.count_nonzero(anything.weights[0], axis=0)).clip(1)
+    unexplained = (misfit > spare + 4 * np.sqrt(2 * spare) + 4) & (pools.size >= _MIN_UNEXPLAINED_PIXELS)
+
+    spare = len(pools.energy_ev) - 1 - best.slope - np.count_nonzero(fits.weights[0], axis=0)
+    excess = np.sum(fits.residual[0] ** 2, axis=0) - spare * evidence.counting_noise
+    trust = 1 / (evidence.counting_noise + thickness**2)
+    # One degree of freedom of prior belief, so that too few energies do not pass for perfect references.
+    variance = (np.mean(trust * excess).clip(0) + 1) / (np.mean(trust * spare.clip(0) * thickness**2) + 1)
+    weights = evidence.library_weights(best, fits)
+    offset_ev = round(best.offset_steps * OFFSET_STEP_EV, 6)
+    return Findings(
+        pools, weights, offset_ev, unexplained, float(np.sqrt(variance)), doubt, tuple(sorted(rivals.items()))
+    )

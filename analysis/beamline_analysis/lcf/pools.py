@@ -1,0 +1,70 @@
+"""Average like pixels into a few spectra with so many counts that they can tell similar references apart."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arrays import Floats
+from ..components.kmeans import kmeans
+from ..sample import Sample
+
+_N_POOLS = 24
+_N_DIRECTIONS = 6
+_CLUSTERED_PIXELS = 2500
+_SIGNIFICANT = 5  # standard deviations
+_FAINT = 0.15  # of the bright pixels' signal; fainter ones count only if their own spectrum is clear
+_CLEAR = 25  # standard deviations
+
+
+@dataclass(frozen=True, eq=False)
+class Pools:
+    """Mean spectra of like pixels.
+
+    Attributes
+    ----------
+    energy_ev : (frame,) array
+    spectra : (frame, pool) array
+    variance : (frame, pool) array
+        The counting noise of one pixel of each pool.
+    size : (pool,) array
+        The number of pixels in each.
+    """
+
+    energy_ev: Floats
+    spectra: Floats
+    variance: Floats
+    size: Floats
+
+
+def pool(energy_ev: Floats, sample: Sample, noise_scale: float, seed: int) -> Pools | None:
+    """Group the pixels of a sample without NaN by the shape of their spectra; None if none has a signal yet."""
+    if len(energy_ev) < 2 or not sample.values.size:
+        return None
+    weights = 1 / sample.variance.mean(axis=1).clip(1e-30)
+    root = np.sqrt(weights / weights.sum())
+    whiten = (np.eye(len(root)) - np.outer(root, root)) * np.sqrt(weights / noise_scale)  # and remove the constant
+    few = whiten @ sample.around[:, :: sample.around.shape[1] // _CLUSTERED_PIXELS + 1]
+    directions = np.linalg.eigh(few @ few.T)[1][:, ::-1][:, : min(_N_DIRECTIONS, len(root) - 1)]
+    project = (directions.T @ whiten).astype(np.float32)
+    own, around = project @ sample.values, project @ sample.around
+    noise = (weights / len(weights)).astype(np.float32) @ sample.variance + 1e-3
+
+    # Grouping noisy pixels by their own spectra would sort the noise, and invent phases. So a pixel goes by its
+    # neighbours, unless it plainly differs from them.
+    own_power, around_power = (own**2).sum(axis=0), (around**2).sum(axis=0)
+    unlike = own_power - (own * around).sum(axis=0).clip(0) ** 2 / (around_power + 1e-30) > 6**2 * noise
+    guide, power = np.where(unlike, own, around), np.where(unlike, own_power, around_power)
+    significant = power > _SIGNIFICANT**2 * noise / 4
+    if not significant.any():
+        return None
+    bright = np.quantile(power[significant], 0.9)
+    chosen = np.flatnonzero(significant & ((power > _FAINT**2 * bright) | (power > _CLEAR**2 * noise)))
+    shapes = (guide[:, chosen] / np.sqrt(power[chosen])).T
+    centres, _ = kmeans(shapes[:: len(chosen) // _CLUSTERED_PIXELS + 1], min(_N_POOLS, len(chosen)), seed)
+    labels = ((centres**2).sum(axis=1) / 2 - shapes @ centres.T).argmin(axis=1)
+
+    members = np.zeros((len(power), len(centres)), np.float32)
+    members[chosen, labels] = 1
+    size = np.bincount(labels, minlength=len(centres))
+    spectra, variance = ((part @ members)[:, size > 0] / size[size > 0] for part in (sample.values, sample.variance))
+    return Pools(energy_ev, spectra, noise_scale * variance.clip(1e-3 / weights[:, None]), size[size > 0].astype(float))

@@ -1,0 +1,144 @@
+"""A few thousand pixels that stand for the stack while its spectra are learned."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self, get_args
+
+import numpy as np
+
+from .absorbance.planes import NoiseLaw, Plane
+from .arrays import Array, Floats, Ints, Mask
+from .compiled import kernel, map_threads
+from .least_squares import relative_variance
+
+SAMPLE_PIXELS = 16_384
+_NOISE_PIXELS = 4096
+_MOSTLY_VALID = 0.75  # a frame with fewer valid pixels than this share of the median frame's is not learned from
+
+
+@dataclass(frozen=True, eq=False)
+class Digest:
+    """One plane at the sampled pixels: rows of their values, their neighbours' means and their variances."""
+
+    rows: Floats
+    mean: float
+    masked_fraction: float
+
+    @classmethod
+    def of(cls, plane: Plane, pixels: Ints) -> Self:
+        """Read a plane once."""
+        image = np.asarray(plane.image)
+        valid = np.isfinite(image)
+        n_valid = np.count_nonzero(valid)
+        total = image.sum(axis=1, where=True if n_valid == image.size else valid).sum(dtype=float)
+        return cls(_gather(plane, image, pixels), total / n_valid if n_valid else np.nan, 1 - n_valid / image.size)
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Spectra of sampled pixels, each (frame, pixel) and NaN where masked.
+
+    Attributes
+    ----------
+    values : array
+    around : array
+        The mean of each pixel's neighbours, whose noise is independent of its own.
+    variance : array
+        What counting statistics predict, up to a factor that all share.
+    """
+
+    values: Floats
+    around: Floats
+    variance: Floats
+
+    @classmethod
+    def of(cls, digests: Sequence[Digest]) -> Self:
+        """Stack the digests of the planes."""
+        return cls(*np.stack([digest.rows for digest in digests], axis=1))
+
+    @classmethod
+    def at(cls, planes: Sequence[Plane], pixels: Ints) -> Self:
+        """Read some more pixels, by flat index."""
+        return cls(*np.stack(map_threads(lambda plane: _gather(plane, plane.image, pixels), planes), axis=1))
+
+    def take(self, frames: Mask, pixels: Mask) -> Self:
+        """Return some of the frames and pixels."""
+        parts = (part if frames.all() else part[frames] for part in (self.values, self.around, self.variance))
+        return type(self)(*(part if pixels.all() else part.compress(pixels, axis=1) for part in parts))
+
+    @cached_property
+    def complete(self) -> tuple[Mask, Mask]:
+        """The frames that are mostly valid, and the pixels that are valid in all of those."""
+        valid = np.isfinite(self.values)
+        counts = np.count_nonzero(valid, axis=1)
+        frames = counts >= max(_MOSTLY_VALID * np.median(counts), 1)
+        while not (pixels := valid[frames].all(axis=0)).any():
+            frames[np.where(frames, counts, np.inf).argmin()] = False
+        return frames, pixels & frames.any()
+
+    def joined(self, other: Self) -> Self:
+        """Return this sample with the pixels of another."""
+        pairs = (self.values, other.values), (self.around, other.around), (self.variance, other.variance)
+        return type(self)(*map(np.hstack, pairs))
+
+    def noise_scale(self, counts_photons: bool) -> float:
+        """Return the factor that `variance` lacks, such as a camera's gain, from the scatter that no phase explains."""
+        frames, pixels = self.complete
+        chosen = np.flatnonzero(pixels)[:: pixels.sum() // _NOISE_PIXELS + 1]
+        n_frames = frames.sum()
+        if not n_frames or chosen.size < 10 * n_frames:
+            return 1.0
+        values, variance = (part[np.ix_(frames, chosen)].astype(float) for part in (self.values, self.variance))
+        # Specimens vary along a few directions and noise along all, so the smallest eigenvalues are noise.
+        white = values / np.sqrt(variance.mean(axis=1, keepdims=True).clip(1e-30))
+        quiet = np.linalg.eigvalsh(np.atleast_2d(np.cov(white)))[n_frames // 4]
+        scale = max(quiet / (1 - 0.8 * np.sqrt(n_frames / chosen.size)), 1e-10 * np.mean(white**2), 1e-30)
+        # With few frames that is only an upper bound, and a photon counter is known to need no factor.
+        return float(1.0 if counts_photons and scale > 1 and (n_frames < 12 or scale < 1.2) else scale)
+
+
+def sample_pixels(shape: tuple[int, ...]) -> Ints:
+    """Return the flat indices of a fixed sample, spread evenly so that no row or region is missed."""
+    size = shape[0] * shape[1]
+    edges = np.linspace(0, size, min(size, SAMPLE_PIXELS) + 1).astype(np.intp)
+    return np.random.default_rng(0).integers(edges[:-1], edges[1:])
+
+
+class Sampler:
+    """Reads each plane once, however many snapshots it lasts."""
+
+    def __init__(self) -> None:
+        self._digests: dict[Plane, Digest] = {}
+
+    def digests(self, planes: Sequence[Plane]) -> list[Digest]:
+        """Return the planes' digests at the fixed sample."""
+        if new := [plane for plane in planes if plane not in self._digests]:
+            pixels = sample_pixels(new[0].image.shape)
+            self._digests.update(zip(new, map_threads(lambda plane: Digest.of(plane, pixels), new), strict=True))
+        self._digests = {plane: self._digests[plane] for plane in planes}
+        return list(self._digests.values())
+
+
+def _gather(plane: Plane, image: Array, pixels: Ints) -> Floats:
+    image = np.require(image, np.float32, "C").view()
+    image.flags.writeable = False  # one compiled signature, whether or not the image is writable
+    return _read_around(image, pixels, get_args(NoiseLaw).index(plane.law), plane.gain)
+
+
+@kernel
+def _read_around(image: Array, pixels: Array, law: int, gain: float) -> Array:
+    height, width = image.shape
+    rows = np.empty((3, len(pixels)), np.float32)
+    for index, pixel in enumerate(pixels):
+        y, x = pixel // width, pixel % width
+        total, count = 0.0, 0
+        for j in range(max(y - 1, 0), min(y + 2, height)):
+            for i in range(max(x - 1, 0), min(x + 2, width)):
+                if (j != y or i != x) and image[j, i] == image[j, i]:
+                    total += image[j, i]
+                    count += 1
+        rows[0, index] = image[y, x]
+        rows[1, index] = total / count if count else image[y, x]
+        rows[2, index] = gain * relative_variance(np.float64(image[y, x]), law)
+    return rows
