@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from ..arrays import Floats, Ints
-from ..errors import InputError
+from beamline_analysis.arrays import Floats, Ints
+from beamline_analysis.errors import InputError
 
 MAX_COUNTS = 1e9
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Floats, Ints
-from ..errors import InputError
-from ..library import Library
+from beamline_analysis.arrays import Floats, Ints
+from beamline_analysis.errors import InputError
+from beamline_analysis.library import Library
 
 _ONSET = 0.02  # the share of its full rise at which the mean spectrum has left the pre-edge
 _ROUND_STEPS_EV = np.array([0.05, 0.1, 0.2, 0.25, 0.5, 1.0, 2.0])

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Floats, Ints
-from ..errors import InputError
+from beamline_analysis.arrays import Floats, Ints
+from beamline_analysis.errors import InputError
+
 from .training import Training, pure_examples, training_set
 
 RANKED_METHODS = ("rfe", "forest", "tree", "linear", "random")

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arrays import Floats, Ints
-from ..errors import InputError
-from ..library import Library
+from beamline_analysis.arrays import Floats, Ints
+from beamline_analysis.errors import InputError
+from beamline_analysis.library import Library
+
 from .advice import CountAdvice, Ensemble, Noise
 from .edge import find_edge
 from .ranking import RANKED_METHODS

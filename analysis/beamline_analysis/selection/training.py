@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Floats
-from ..errors import InputError
+from beamline_analysis.arrays import Floats
+from beamline_analysis.errors import InputError
 
 EXPLAINED = 0.995  # gives the six components that the paper finds in its library
 MAX_MIXTURES = 1_000_000
@@ -85,7 +85,7 @@ def mixtures(n_references: int, n_mixtures: int, dropout: float = 0.8, seed: int
 
 
 def pure_examples(spectra: Floats, pca: bool) -> tuple[Floats, Floats]:
-    """Return each pure reference as an example: centred features (reference, energy) and targets (reference, target)."""
+    """Return the pure references as centred features (reference, energy) and targets (reference, target)."""
     if pca:
         components = principal_components(spectra)
         return components.scores @ components.loadings, components.scores
