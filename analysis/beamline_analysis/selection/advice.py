@@ -51,7 +51,8 @@ class Prediction:
     ----------
     names : tuple of str
     error : (reference,) array
-        The standard error of each weight, as a share of a typical pixel's total weight.
+        The root mean square error of each reference's weight, fitted by NNLS with the whole library in pixels that
+        hold it and about one other. It is a share of the pixel's total weight.
     confusions : tuple of Confusion
         The closest pair first.
     noise : Noise

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -13,31 +14,37 @@ from beamline_analysis.library import Library
 
 from . import optimal
 from .advice import Confusion, Noise, Prediction
-from .edge import find_edge
+from .edge import MAX_CANDIDATES, find_edge
+from .training import mixtures
 
 _SOFT_EDGE_EV = 2000.0
-_BACKGROUND = 0.05  # scatter under the fluorescence, as a share of the signal above the edge
-_BACKGROUND_SPREAD = (1.0, 0.3)  # the prior's constant, and its slope across the energies, in the same units
+_SCATTER = 0.05  # under the fluorescence, as a share of the signal above the edge
+_BACKGROUND_SPREAD = (1.0, 0.1)  # of the constant, and of the slope across the library's edge, in the same units
+_WEIGHT_SPREAD = 0.25  # of a reference's weight, in a pixel that may hold it
+# The fit's non-negativity rules out most of a large library in any one pixel, so the design weighs a few at a time.
+_RIVALS, _SCENARIOS = 6, 32
+_PIXELS = 1000
 _DISTINCT = 3.0  # standard deviations; at this separation a pure pixel takes the wrong name of two 7% of the time
 
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """A typical pixel as a linear model: the references, a constant and a slope, read with Poisson noise.
+    """A typical pixel as a linear model: references and a background, read with Poisson noise.
 
     Attributes
     ----------
-    basis : (reference + 2, energy) array
+    spectra : (reference, energy) array
+    background : (2, energy) array
+        A constant and a slope, each the size of its standard deviation.
     variance : (reference, energy) array
         Of one reading of a pixel that holds only that reference.
-    prior : (reference + 2, reference + 2) array
     """
 
     names: tuple[str, ...]
     noise: Noise
-    basis: Floats
+    spectra: Floats
+    background: Floats
     variance: Floats
-    prior: Floats
 
     @classmethod
     def build(cls, library: Library, energy_ev: Floats, noise: Noise) -> Self:
@@ -48,24 +55,57 @@ class Design:
         mean = (library.spectra - floor).mean(axis=0)
         unit = mean.max() if signal == "transmission" else np.abs(mean[library.energy_ev >= edge.middle_ev]).mean()
         spectra = (library.sample(energy_ev) - floor) / unit
-        variance = np.exp(spectra.clip(0, 20)) if signal == "transmission" else spectra.clip(0) + _BACKGROUND
-        ramp = (energy_ev - edge.middle_ev) / (np.ptp(energy_ev) or 1)
-        # A weight varies as it would if each pixel held one reference, picked at random.
-        spread = [np.sqrt(1 / len(spectra))] * len(spectra)
-        prior = np.diag(np.square([*spread, *_BACKGROUND_SPREAD]))
-        basis = np.vstack([spectra, np.ones_like(ramp), ramp])
-        return cls(library.names, replace(noise, signal=signal), basis, variance / noise.counts, prior)
+        variance = np.exp(spectra.clip(0, 20)) if signal == "transmission" else spectra.clip(0) + _SCATTER
+        ramp = (energy_ev - edge.middle_ev) / edge.width_ev
+        background = np.diag(_BACKGROUND_SPREAD) @ [np.ones_like(ramp), ramp]
+        return cls(library.names, replace(noise, signal=signal), spectra, background, variance / noise.counts)
 
     def choose(self, n: int, taken: Iterable[int] = ()) -> Ints:
         """Return the `n` further energies that leave the least summed variance of the references' weights."""
-        goal = np.diag([1.0] * len(self.names) + [0.0, 0.0])
-        return optimal.choose(self.basis, self.variance.mean(axis=0), self.prior, goal, n, taken)
+        size, rng = len(self.names), np.random.default_rng(0)
+        rounds = 1 if size <= _RIVALS else -(-_SCENARIOS * _RIVALS // size)
+        # Each shuffle is dealt into groups of rivals, so that every reference appears about as often.
+        shape = (-(-size // _RIVALS), min(size, _RIVALS))
+        rivals = np.vstack([np.resize(rng.permutation(size), shape) for _ in range(rounds)])
+        basis = np.array([np.vstack([_WEIGHT_SPREAD * self.spectra[group], self.background]) for group in rivals])
+        goal = np.diag([1.0] * shape[1] + [0.0, 0.0])
+        return optimal.choose(basis, self.variance[rivals].mean(axis=1), np.eye(len(goal)), goal, n, taken)
 
     def predict(self, taken: Iterable[int]) -> Prediction:
         """Predict the fit to the energies `taken`."""
         taken = list(taken)
-        covariance = optimal.posterior(self.basis, self.variance.mean(axis=0), self.prior, taken)
-        return Prediction(self.names, np.sqrt(covariance.diagonal()[:-2]), self._confusions(taken), self.noise)
+        return Prediction(self.names, self._errors(taken), self._confusions(taken), self.noise)
+
+    def _errors(self, taken: list[int]) -> Floats:
+        """Return the error of each reference's weight where it is present, by fitting simulated pixels.
+
+        A posterior covariance would ignore non-negativity, and overstate a large library's errors severalfold.
+        """
+        # SciPy fits these few pixels in less time than it takes to load the compiled solver.
+        from scipy.optimize import nnls
+
+        truth, readings = self._pixels
+        whiten = self._whitener(self.variance.mean(axis=0), taken)
+        basis, pixels = whiten @ self.spectra[:, taken].T, readings[:, taken] @ whiten.T
+        fitted = np.array([nnls(basis, pixel, maxiter=100 * len(self.names))[0] for pixel in pixels])
+        return np.asarray(np.sqrt(np.mean((fitted - truth) ** 2, axis=0, where=truth > 0)))
+
+    @cached_property
+    def _pixels(self) -> tuple[Floats, Floats]:
+        """Weights (pixel, reference) and readings (pixel, energy). Every list is judged on the same noise."""
+        size, rng = len(self.names), np.random.default_rng(0)
+        count = max(_PIXELS, size)
+        share = rng.random((count, 1))
+        in_turn = np.eye(size)[np.arange(count) % size]
+        truth = share * in_turn + (1 - share) * mixtures(size, count, 1 - 1 / size, seed=1)
+        noise = rng.normal(size=(count, self.spectra.shape[1])) * np.sqrt(truth @ self.variance)
+        return truth, truth @ self.spectra + rng.normal(size=(count, 2)) @ self.background + noise
+
+    def _whitener(self, variance: Floats, taken: list[int]) -> Floats:
+        """Return the matrix that turns the noise and the unknown background into unit noise."""
+        weights = 1 / np.sqrt(variance[taken])
+        left, values, _ = np.linalg.svd((self.background[:, taken] * weights).T, full_matrices=False)
+        return np.asarray((np.eye(len(taken)) - left * (1 - 1 / np.hypot(1, values)) @ left.T) * weights)
 
     def _confusions(self, taken: list[int]) -> tuple[Confusion, ...]:
         misfit = np.array([self._misfit(reference, taken) for reference in range(len(self.names))])
@@ -76,9 +116,7 @@ class Design:
 
     def _misfit(self, reference: int, taken: list[int]) -> Floats:
         """Return, in standard deviations, how badly each reference and a background fit a pixel of `reference`."""
-        white = self.basis[:, taken] / np.sqrt(self.variance[reference, taken])
-        background = np.linalg.qr(white[-2:].T)[0]
-        shapes = white[:-2] - white[:-2] @ background @ background.T
+        shapes = self.spectra[:, taken] @ self._whitener(self.variance[reference], taken).T
         power = (shapes**2).sum(axis=1)
         explained = (shapes @ shapes[reference]).clip(0) ** 2 / power.clip(np.finfo(float).tiny)
         return np.asarray(np.sqrt((power[reference] - explained).clip(0)))
@@ -96,6 +134,6 @@ def predict_error(library: Library, energy_ev: ArrayLike, noise: Noise | None = 
         The count rate.
     """
     energy_ev = np.ravel(np.asarray(energy_ev, dtype=float))
-    if not energy_ev.size:
-        raise InputError("the list of energies is empty; give at least one")
+    if not 0 < energy_ev.size <= MAX_CANDIDATES:
+        raise InputError(f"the list holds {energy_ev.size} energies; give from 1 to {MAX_CANDIDATES}")
     return Design.build(library, energy_ev, noise or Noise()).predict(range(energy_ev.size))

@@ -8,11 +8,13 @@ from beamline_analysis.arrays import Floats, Ints
 from beamline_analysis.errors import InputError
 from beamline_analysis.library import Library
 
+MAX_CANDIDATES = 2000
+
 _ONSET = 0.02  # the share of its full rise at which the mean spectrum has left the pre-edge
 _ROUND_STEPS_EV = np.array([0.05, 0.1, 0.2, 0.25, 0.5, 1.0, 2.0])
 # A conventional scan, in steps: fine over the edge and white line, and coarse on both sides.
 _COARSE, _PRE_EDGE, _FINE_BELOW, _FINE_ABOVE, _POST_EDGE = 4, 24, 4, 50, 110
-_HALF_RISE, _LONGEST_RISE = 10, 60
+_HALF_RISE, _LONGEST_RISE, _FEWEST_STEPS = 10, 60, 32
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,11 @@ class Edge:
     def past_ev(self) -> float:
         """Where the rise is over."""
         return self.middle_ev + _HALF_RISE * self.step_ev
+
+    @property
+    def width_ev(self) -> float:
+        """The usual reach of a scan above the edge."""
+        return _POST_EDGE * self.step_ev
 
 
 def find_edge(energy_ev: Floats, spectra: Floats) -> Edge:
@@ -67,7 +74,10 @@ def default_candidates(library: Library) -> Floats:
     steps = np.arange(max(np.ceil(low), onset - _PRE_EDGE), min(np.floor(high), middle + _POST_EDGE) + 1)
     index = np.arange(steps.size)
     fine = (steps >= onset - _FINE_BELOW) & (steps <= middle + _FINE_ABOVE)
-    return np.round(steps[fine | (index % _COARSE == 0) | (index == steps.size - 1)] * edge.step_ev, 6)
+    grid = steps[fine | (index % _COARSE == 0) | (index == steps.size - 1)] * edge.step_ev
+    if steps.size < _FEWEST_STEPS:  # a library of one narrow feature, such as a pre-edge peak
+        grid = np.linspace(library.energy_ev[0], library.energy_ev[-1], _FEWEST_STEPS)
+    return np.round(grid, 6)
 
 
 def anchors(library: Library, candidates_ev: Floats) -> Ints:

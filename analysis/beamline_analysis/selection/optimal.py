@@ -1,7 +1,7 @@
 """Bayesian optimal design on arrays: which readings leave the least doubt about a linear model's terms.
 
 A reading at candidate `j` is `basis[:, j] @ terms` plus noise of `variance[j]`, and the terms have a Gaussian
-prior. The variance, the prior and the goal may each have a leading scenario axis, such as one for each kind of
+prior. The basis, variance, prior and goal may each have a leading scenario axis, such as one for each kind of
 pixel. The loss is then summed over the scenarios.
 """
 
@@ -21,7 +21,7 @@ def posterior(basis: Floats, variance: Floats, prior_covariance: Floats, taken: 
 
     Parameters
     ----------
-    basis : (term, candidate) array
+    basis : (term, candidate) or (scenario, term, candidate) array
     variance : (candidate,) or (scenario, candidate) array
         Positive. An infinite one tells nothing.
     prior_covariance : (term, term) or (scenario, term, term) array
@@ -34,7 +34,7 @@ def posterior(basis: Floats, variance: Floats, prior_covariance: Floats, taken: 
     (term, term) array, or (scenario, term, term) if an argument has scenarios
     """
     root = _root(prior_covariance)
-    indices = list(range(basis.shape[1]) if taken is None else taken)
+    indices = list(range(basis.shape[-1]) if taken is None else taken)
     return np.asarray(root @ _white_posterior(root.mT @ basis, variance, indices) @ root.mT)
 
 
@@ -57,7 +57,7 @@ def choose(
         Distinct indices of candidates, the most informative first.
     """
     taken = [int(index) for index in taken]
-    free = np.ones(basis.shape[1], dtype=bool)
+    free = np.ones(basis.shape[-1], dtype=bool)
     free[taken] = False
     if not 0 <= n <= free.sum():
         raise InputError(f"cannot choose {n} energies from the {free.sum()} candidates that are left; ask for fewer")

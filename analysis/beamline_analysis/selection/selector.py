@@ -13,12 +13,11 @@ from beamline_analysis.library import Library
 
 from .advice import Noise
 from .design import Design
-from .edge import anchors, default_candidates
+from .edge import MAX_CANDIDATES, anchors, default_candidates
 from .ranking import RANKED_METHODS, rank_energies
 from .training import Components, Training, principal_components
 
 METHODS = (*RANKED_METHODS, "uniform", "optimal")
-MAX_CANDIDATES = 5000
 
 _SAME_EV = 1e-3  # far below any monochromator's resolution
 # Beyond this many energies for each degree of freedom, a ranking only heaps neighbours on the same few peaks.
@@ -110,9 +109,10 @@ class Selector:
     def pick(self, n: int) -> Ints:
         """Return the rising indices of `n` candidates."""
         if n > self.candidates_ev.size:
+            within = " within the references' range" if self.left_out_ev.size else ""
             raise InputError(
-                f"{n} energies were asked for, but there are only {self.candidates_ev.size} candidates from "
-                f"{self.candidates_ev[0]:g} to {self.candidates_ev[-1]:g} eV; ask for fewer"
+                f"{n} energies were asked for, but there are only {self.candidates_ev.size} candidates{within}, "
+                f"from {self.candidates_ev[0]:g} to {self.candidates_ev[-1]:g} eV; ask for fewer"
             )
         if n < self.fewest:
             raise InputError(
