@@ -18,12 +18,10 @@ _PATCH_PIXELS = 5  # how many pixels' counts the pooled fit gives one pixel
 _GRAIN_PIXELS = 50  # the smallest pool that should still give a rare phase away
 _VISIBLE = 25.0  # the chi-square by which such a pool must misfit the phases already seen
 _SPREAD = 0.3  # the prior standard deviation of a present phase's share
-RIVAL_SPREAD = 1.0
-POOL_SPREAD = 1.0
+_MIMICRY = 0.1  # how far other phases' shares may move to mimic a rival; little, since none can go below zero
+_OPEN_MIND = 0.2  # the weight of a rival that nothing speaks for
 _MAX_RIVALS = 12
-_ERROR_MODES = 12
-RIVAL_GOAL = 1.0
-BASE = 0.2
+_ERROR_MODES = 12  # smooth shapes of the references' error, which close energies share
 
 
 def next_energy(snapshot: Snapshot, candidates_ev: Sequence[float], remaining: int) -> Advice:
@@ -124,12 +122,12 @@ def _design(
 
     n_rivals, n_seen = len(rivals), len(seen)
     prior = np.ones((1 + n_rivals, len(basis)))
-    prior[:, :n_rivals] = np.eye(1 + n_rivals, n_rivals, k=-1) * RIVAL_SPREAD**2
+    prior[:, :n_rivals] = np.eye(1 + n_rivals, n_rivals, k=-1)
     prior[0, n_rivals : n_rivals + n_seen] = _SPREAD**2
-    prior[1:, n_rivals : n_rivals + n_seen] = POOL_SPREAD**2
+    prior[1:, n_rivals : n_rivals + n_seen] = _MIMICRY**2
     goal = np.zeros_like(prior)
     goal[0, n_rivals : n_rivals + n_seen] = 1
-    goal[1:, :n_rivals] = np.diag(RIVAL_GOAL * (BASE * (1 + hidden) + findings.doubt)[rivals])
+    goal[1:, :n_rivals] = np.diag((_OPEN_MIND * (1 + hidden) + findings.doubt)[rivals])
     variance = rough + noise / np.array([_PATCH_PIXELS] + [_GRAIN_PIXELS] * n_rivals)[:, None]
     diagonal = np.eye(len(basis))
     return int(choose(basis, variance, prior[:, None] * diagonal, goal[:, None] * diagonal, n, range(n_taken))[0])

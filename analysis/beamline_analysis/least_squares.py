@@ -55,6 +55,11 @@ class NormalEquations:
         if fresh := [equation for equation in wanted if equation not in self._valid]:
             self._accumulate(fresh, read, sign=1)
 
+    @property
+    def n_frames(self) -> int:
+        """The number of planes in the sums."""
+        return len(self._valid)
+
     def grams(self) -> tuple[Floats, Floats, Ints]:
         """Return each group's Gram matrix (group, term, term), sum of weights, and number of valid frames."""
         valid = np.array(list(self._valid.values())).T

@@ -153,7 +153,7 @@ def counts_per_unit(spectrum: I0Spectrum, dwell_s: float | None, brightest: floa
     choices = [1.0] if spectrum.unit == "counts" or per_khz is None else [1.0, per_khz]
     # Nothing transmits more than the beam, and a field that is all darker than a tenth of it cannot be analysed.
     possible = [choice for choice in choices if 0.1 < brightest / choice < 1.25]
-    if len(possible) == 1 or (possible and 0.8 < brightest / min(possible)):
+    if len(possible) == 1 or (possible and brightest / min(possible) > 0.8):
         return min(possible, key=lambda choice: abs(brightest / choice - 1))
     if possible:
         raise InputError("the I0 spectrum could be in counts or in kHz; name its unit in a header line of the file")

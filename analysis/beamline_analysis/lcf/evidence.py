@@ -61,7 +61,9 @@ class Evidence:
         """Set each pool's own error from its best fit, so that data which nothing fits well does not call for all."""
         thickness = fits.weights[0].sum(axis=0)
         excess = (np.mean(fits.residual[0] ** 2, axis=0) - self.counting_noise) / (thickness**2 + self.counting_noise)
-        self._noise = self.counting_noise + max(_OWN_ERROR**2, np.median(excess) - 1) * thickness**2
+        # A pool of a phase that the library lacks would drag the offset, so it has little say.
+        foreign = (excess - 1).clip(0) * fits.residual.shape[1]
+        self._noise = self.counting_noise + (max(_OWN_ERROR**2, np.median(excess) - 1) + foreign) * thickness**2
         self._costs = {}
 
     def fit(self, hypotheses: Sequence[Hypothesis]) -> Fits:

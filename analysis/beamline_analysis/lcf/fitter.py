@@ -23,6 +23,7 @@ from .trust import is_determined, unexplained_pixels
 
 _LEAST_THICKNESS = 0.02  # of the thickest pixels'
 _MAX_SUSPECTS = 1024
+_LEAST_ABUNDANCE = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,12 +90,14 @@ class PhaseFitter:
 
         basis = model.basis(energy_ev[covered])[model.used]
         references = basis[: model.present.sum()]
+        abundance, frame_weights = _abundance(model), 1 / np.array([plane.variance for plane in planes])[covered]
         rules = PixelRules(
             n_background=1 + model.slope,
             noise_scale=noise_scale,
             least_thickness=_LEAST_THICKNESS * _thickest(usable, references[:, frames[covered]]),
-            rarity=_rarity(model) if self._method == "pooled" and model.findings else None,
-            bias=_bias(model, energy_ev[covered], basis, 1 / np.array([plane.variance for plane in planes])[covered]),
+            rarity=np.log(abundance.max() / abundance) if self._method == "pooled" and model.findings else None,
+            spread=np.sqrt(abundance.clip(_LEAST_ABUNDANCE)),
+            error_gram=_error_gram(model, energy_ev[covered], basis, frame_weights),
         )
         weights = self._other_weights(list(compress(planes, covered)), references, channels)
         return PhaseFit(model, self._method, energy_ev, PhaseJob(covered, basis, rules, weights))
@@ -139,19 +142,22 @@ def _thickest(sample: Sample, references: Floats) -> float:
     return max(float(np.quantile((shape / (shape @ shape)).astype(np.float32) @ sample.around, 0.99)), 0.0)
 
 
-def _rarity(model: PhaseModel) -> Floats:
-    assert model.findings is not None
+def _abundance(model: PhaseModel) -> Floats:
+    """Return the share of the specimen that each present reference makes up, or equal shares if that is unknown."""
+    if model.findings is None:
+        return np.full(model.present.sum(), 1 / model.present.sum())
     weights = model.findings.weights[model.present]
     pixels = (weights / (weights.sum(axis=0) + 1e-300)) @ model.findings.pools.size + 1
-    return np.asarray(np.log(pixels.max() / pixels))
+    return np.asarray(pixels / pixels.sum())
 
 
-def _bias(model: PhaseModel, energy_ev: Floats, basis: Floats, weights: Floats) -> Floats:
-    """Return the error that an imperfect reference gives each weight, per unit of thickness."""
-    response = np.linalg.pinv((basis * np.sqrt(weights)).T, rcond=1e-6) * np.sqrt(weights)
-    variance = np.sum(response @ error_covariance(model.library, energy_ev) * response, axis=1)[: -1 - model.slope]
-    error = 1.0 if model.findings is None else model.findings.library_error
-    return np.asarray(error * np.sqrt(variance) * reference_sizes(model.library)[model.present].mean())
+def _error_gram(model: PhaseModel, energy_ev: Floats, basis: Floats, weights: Floats) -> Floats:
+    references, background = np.split(basis * np.sqrt(weights), [model.present.sum()])
+    response = (references - references @ np.linalg.pinv(background) @ background) * np.sqrt(weights)
+    error = reference_sizes(model.library)[model.present].mean() * (
+        model.findings.library_error if model.findings else 1
+    )
+    return np.asarray(error**2 * response @ error_covariance(model.library, energy_ev) @ response.T)
 
 
 def _among_all(maps: Floats, present: Mask, masked: Mask) -> Floats:

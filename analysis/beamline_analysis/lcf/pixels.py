@@ -28,15 +28,18 @@ class PixelRules:
         Thinner pixels have no dominant phase, however clear they are.
     rarity : (reference,) array, optional
         Minus the log of each reference's abundance. Giving it turns on the help from neighbours.
-    bias : (reference,) array
-        The standard deviation that errors in the references give each weight, per unit of thickness.
+    spread : (reference,) array
+        The prior standard deviation of each reference's share.
+    error_gram : (reference, reference) array
+        The covariance that errors in the references give a pixel's sums, per unit of thickness squared.
     """
 
     n_background: int
     noise_scale: float
     least_thickness: float
     rarity: Floats | None
-    bias: Floats
+    spread: Floats
+    error_gram: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,61 +70,86 @@ class Reduced:
         gram *= distinct[:, :, None] & distinct[:, None, :]
         background = _apply(inverse, sums.group, sums.linear[n:])
         linear = sums.linear[:n] - _apply(np.ascontiguousarray(overlap.mT), sums.group, sums.linear[n:])
-        squares = sums.squares - np.einsum("tp,tp->p", background, sums.linear[n:])
+        squares = sums.squares - _dot(background, sums.linear[n:])
         return cls(gram, linear, squares, background, overlap, total_weight, n_frames)
+
+    @property
+    def thickness_variance(self) -> Floats:
+        """Per group and unit noise. Thickness is known even when the mixture is not, so all references count alike."""
+        return np.asarray(1 / self.gram.mean(axis=(1, 2)).clip(1e-100))
 
 
 def fit_pixels(sums: NormalEquations, width: int, rules: PixelRules, weights: Floats | None = None) -> dict[str, Array]:
     """Return a block's maps, each (..., pixel). Given `weights` (reference, pixel) are described, not fitted."""
     reduced, group = Reduced.of(sums, rules.n_background), sums.group
-    gram, linear = reduced.gram, reduced.linear
     noise = np.maximum(sums.noise / reduced.n_frames.clip(1)[group], 1e-3) * rules.noise_scale
-    values, vectors = np.linalg.eigh(gram)
-    floor = 1e-9 * values[:, -1:] + 1e-300
-    # Thickness is well known even when the mixture is not, so it is judged as if all references were alike.
-    thickness_variance = 1 / gram.mean(axis=(1, 2)).clip(1e-300)
-    spread = np.ones(len(noise))
-
+    noise_left = noise
     if weights is not None:
         weights = np.nan_to_num(weights.astype(float))
     elif rules.rarity is None:
-        weights = solve_nonnegative(gram, linear, group=group)
+        weights = solve_nonnegative(reduced.gram, reduced.linear, group=group)
     else:
-        whiten = np.ascontiguousarray(
-            vectors.mT * np.where(values > floor, 1 / np.sqrt(values.clip(floor)), 0)[..., None]
-        )
-        images = (
-            part.reshape(*part.shape[:-1], -1, width) for part in (linear, _apply(whiten, group, linear), noise, group)
-        )
-        pooled, pooled_noise = (part.reshape(*part.shape[:-2], -1) for part in borrow(*images))
-        # Where the data cannot choose between a rare phase and a common one, the common one wins.
-        sigma = np.sqrt(pooled_noise * thickness_variance[group])
-        thickness = np.maximum(pooled.mean(axis=0) * thickness_variance[group], sigma)
-        pooled -= rules.rarity[:, None] * (pooled_noise / thickness)
-        weights = solve_nonnegative(gram, pooled, group=group)
-        spread = _rescale(weights, gram, group, linear) ** 2 * pooled_noise / noise
+        weights, noise_left = _fit_with_neighbours(reduced, group, noise, width, rules.rarity)
 
-    variance = (vectors**2 / values.clip(floor)[:, None, :]).sum(axis=2)
-    spare = reduced.n_frames - rules.n_background
-    misfit = reduced.squares + np.einsum("kp,kp->p", weights, _apply(gram, group, weights) - 2 * linear)
+    misfit = reduced.squares + _dot(weights, _apply(reduced.gram, group, weights) - 2 * reduced.linear)
     misfit = misfit.clip(0)
+    spare = (reduced.n_frames - rules.n_background)[group] - np.count_nonzero(weights, axis=0)
     thickness = weights.sum(axis=0)
-    least = np.maximum(_SIGNAL * np.sqrt(noise * thickness_variance[group]), rules.least_thickness)
-    uncertainty = np.sqrt(variance.T[:, group] * (noise * spread) + (rules.bias[:, None] * thickness) ** 2)
+    least = np.maximum(_SIGNAL * np.sqrt(noise * reduced.thickness_variance[group]), rules.least_thickness)
     with np.errstate(divide="ignore", invalid="ignore"):
         maps = {
             "weights": weights,
-            "uncertainty": np.minimum(uncertainty, np.maximum(thickness, least)),
+            "uncertainty": _uncertainty(reduced.gram, group, noise_left, np.maximum(thickness, least), rules),
             "thickness": thickness,
             "background": reduced.background - _apply(reduced.overlap, group, weights),
             "residual": np.sqrt(misfit / reduced.total_weight[group]),
-            "chi_square": misfit / (noise * (spare[group] - np.count_nonzero(weights, axis=0)).clip(1)),
+            "chi_square": misfit / (noise * spare.clip(1)),
         }
     maps = {name: image.astype(np.float32) for name, image in maps.items()}
-    if (spare <= 0).any():
+    # A pixel with no more frames than background terms says nothing of its phases.
+    if (blind := reduced.n_frames <= min(rules.n_background, sums.n_frames - 1)).any():
         for image in maps.values():
-            image[..., (reduced.n_frames == 0)[group]] = np.nan
+            image[..., blind[group]] = np.nan
     return {**maps, "dominant": np.where(thickness > least, weights.argmax(axis=0), -1).astype(np.int16)}
+
+
+def _fit_with_neighbours(
+    reduced: Reduced, group: Ints, noise: Floats, width: int, rarity: Floats
+) -> tuple[Floats, Floats]:
+    """Take each pixel's mixture from it and its like neighbours, and its thickness from it alone.
+
+    Return the weights, and the noise that is left in them.
+    """
+    values, vectors = np.linalg.eigh(reduced.gram)
+    scales = np.where(values > 1e-9 * values[:, -1:], values.clip(1e-300) ** -0.5, 0)
+    shapes = _apply(np.ascontiguousarray(vectors.mT * scales[..., None]), group, reduced.linear)
+    images = (part.reshape(*part.shape[:-1], -1, width) for part in (reduced.linear, shapes, noise, group))
+    linear, pooled_noise = (part.reshape(*part.shape[:-2], -1) for part in borrow(*images))
+
+    # Where the data cannot choose between a rare phase and a common one, the common one wins.
+    variance = reduced.thickness_variance[group]
+    linear -= rarity[:, None] * (
+        pooled_noise / np.maximum(linear.mean(axis=0) * variance, np.sqrt(pooled_noise * variance))
+    )
+    weights = solve_nonnegative(reduced.gram, linear, group=group)
+    factor = _dot(weights, reduced.linear).clip(0) / (_dot(weights, _apply(reduced.gram, group, weights)) + 1e-300)
+    weights *= factor
+    return weights, np.where(factor > 0, np.minimum(factor**2 * pooled_noise, noise), noise)
+
+
+def _uncertainty(gram: Floats, group: Ints, noise: Floats, thickness: Floats, rules: PixelRules) -> Floats:
+    """Return the posterior standard deviation of the weights, under noise and errors in the references."""
+    scale = np.outer(rules.spread, rules.spread)
+    values, vectors = np.linalg.eigh(gram * scale)
+    values = values.clip(1e-300)
+    errors = np.sum(vectors * ((rules.error_gram * scale) @ vectors), axis=1).clip(0) / values
+    # Along each eigenvector, the prior variance is the thickness squared and the readings add their precision.
+    left = 1 / (1 + values.T[:, group] / (noise / thickness**2 + errors.T[:, group]))
+    return np.asarray(np.sqrt(_apply(vectors**2 * rules.spread[:, None] ** 2, group, left)) * thickness)
+
+
+def _dot(first: Floats, second: Floats) -> Floats:
+    return np.asarray(np.einsum("kp,kp->p", first, second))
 
 
 @kernel
@@ -141,11 +169,3 @@ def _apply(matrices: Array, group: Array, vectors: Array) -> Array:
                     total[pixel] += factor * vector[pixel]
         start = stop
     return out
-
-
-def _rescale(weights: Floats, gram: Floats, group: Ints, linear: Floats) -> Floats:
-    """Keep each pixel's mixture, but give it the thickness that fits its own readings. Return the factors."""
-    power = np.einsum("kp,kp->p", weights, _apply(gram, group, weights))
-    factor = np.einsum("kp,kp->p", weights, linear).clip(0) / (power + 1e-300)
-    weights *= factor
-    return np.asarray(factor)

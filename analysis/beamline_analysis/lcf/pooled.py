@@ -4,8 +4,9 @@ from itertools import product
 
 import numpy as np
 
+from ..arrays import Floats, Mask
 from ..library import Library
-from .evidence import MAX_OFFSET_STEPS, OFFSET_STEP_EV, Evidence, Hypothesis
+from .evidence import MAX_OFFSET_STEPS, OFFSET_STEP_EV, Evidence, Fits, Hypothesis
 from .model import Findings, PhaseModel
 from .pools import Pools
 
@@ -20,9 +21,8 @@ def learn_phases(pools: Pools, library: Library, previous: PhaseModel | None = N
     """Search for the likeliest references, offset and background, going on from `previous` if given."""
     evidence, search = Evidence(pools, library), _Moves(len(library.names), len(pools.energy_ev))
     everything = frozenset(range(len(library.names)))
-    profile = [Hypothesis(everything, steps, search.may_slope) for steps in search.offsets]
-    fits = evidence.fit(profile)
-    closest = profile[int(np.log(np.sum(fits.residual**2, axis=1) + evidence.counting_noise).sum(axis=1).argmin())]
+    closest = _closest(evidence, [Hypothesis(everything, steps, search.may_slope) for steps in search.offsets])
+    closest = _closest(evidence, [closest, *search.shifted(closest, (-3, -2, -1, 1, 2, 3))])
     evidence.allow_for(evidence.fit([closest]))
 
     starts = {_main_references(evidence, closest._replace(offset_steps=steps)) for steps in (0, closest.offset_steps)}
@@ -48,7 +48,7 @@ class _Moves:
     def near(self, here: Hypothesis) -> list[Hypothesis]:
         """Return `here`, and those that drop a reference or change the offset or the background."""
         dropped = [here._replace(references=here.references - {out}) for out in here.references]
-        moves = [here, *self._shifted(here, (-10, -5, -3, -2, -1, 1, 2, 3, 5, 10))]
+        moves = [here, *self.shifted(here, (-10, -5, -3, -2, -1, 1, 2, 3, 5, 10))]
         if self.may_slope:
             moves.append(here._replace(slope=not here.slope))
         return moves + [move for move in dropped if move.references]
@@ -58,13 +58,19 @@ class _Moves:
         changes = product([None, *here.references], self.everything - here.references)
         return [here, *(here._replace(references=here.references - {out} | {into}) for out, into in changes)]
 
-    def _shifted(self, here: Hypothesis, steps: tuple[int, ...]) -> list[Hypothesis]:
+    def shifted(self, here: Hypothesis, steps: tuple[int, ...]) -> list[Hypothesis]:
         offsets = (here.offset_steps + step for step in steps)
         return [here._replace(offset_steps=offset) for offset in offsets if abs(offset) <= self._reach]
 
     def retuned(self, moves: list[Hypothesis]) -> list[Hypothesis]:
         """Return `moves`, also at slightly different offsets."""
-        return [*moves, *(shifted for move in moves for shifted in self._shifted(move, (-4, -2, 2, 4)))]
+        return [*moves, *(shifted for move in moves for shifted in self.shifted(move, (-4, -2, 2, 4)))]
+
+
+def _closest(evidence: Evidence, hypotheses: list[Hypothesis]) -> Hypothesis:
+    """Return the one that fits most pools best, however badly it fits a few."""
+    misfit = np.sum(evidence.fit(hypotheses).residual ** 2, axis=1) + evidence.counting_noise
+    return hypotheses[int(np.log(misfit).sum(axis=1).argmin())]
 
 
 def _main_references(evidence: Evidence, everything: Hypothesis) -> Hypothesis:
@@ -97,21 +103,35 @@ def _findings(evidence: Evidence, search: _Moves, pools: Pools, best: Hypothesis
         doubt[list(gone | new)] = 1 / (1 + np.exp(min(margins[index] / 2, 50)))
         if gone and new and margins[index] < _RIVAL_COST:
             rivals[min(gone)] = min(new)
-
     fits = evidence.fit([best])
     anything = evidence.fit([Hypothesis(search.everything, best.offset_steps, search.may_slope)])
-    thickness = fits.weights[0].sum(axis=0)
-    misfit = np.sum(anything.residual[0] ** 2, axis=0) / (evidence.counting_noise + thickness**2)
-    spare = (len(pools.energy_ev) - 2 - np.count_nonzero(anything.weights[0], axis=0)).clip(1)
-    unexplained = (misfit > spare + 4 * np.sqrt(2 * spare) + 4) & (pools.size >= _MIN_UNEXPLAINED_PIXELS)
-
-    spare = len(pools.energy_ev) - 1 - best.slope - np.count_nonzero(fits.weights[0], axis=0)
-    excess = np.sum(fits.residual[0] ** 2, axis=0) - spare * evidence.counting_noise
-    trust = 1 / (evidence.counting_noise + thickness**2)
-    # One degree of freedom of prior belief, so that too few energies do not pass for perfect references.
-    variance = (np.mean(trust * excess).clip(0) + 1) / (np.mean(trust * spare.clip(0) * thickness**2) + 1)
-    weights = evidence.library_weights(best, fits)
-    offset_ev = round(best.offset_steps * OFFSET_STEP_EV, 6)
     return Findings(
-        pools, weights, offset_ev, unexplained, float(np.sqrt(variance)), doubt, tuple(sorted(rivals.items()))
+        pools,
+        weights=evidence.library_weights(best, fits),
+        offset_ev=round(best.offset_steps * OFFSET_STEP_EV, 6),
+        unexplained=_unexplained(anything, evidence.counting_noise) & (pools.size >= _MIN_UNEXPLAINED_PIXELS),
+        library_error=_library_error(fits, evidence.counting_noise, 1 + best.slope),
+        doubt=doubt,
+        rivals=tuple(sorted(rivals.items())),
     )
+
+
+def _unexplained(fits: Fits, counting_noise: Floats) -> Mask:
+    """Return the pools that misfit the whole library by more than noise and imperfect references allow."""
+    weights, residual = fits.weights[0], fits.residual[0]
+    residual = residual / np.sqrt(counting_noise + weights.sum(axis=0) ** 2)
+    misfit = np.sum(residual**2, axis=0)
+    spare = (len(residual) - 2 - np.count_nonzero(weights, axis=0)).clip(1)
+    plain = misfit > spare + 3 * np.sqrt(2 * spare) + 4
+    # Pools that misfit in the same way, and more than half as much, hold the same foreign phase.
+    return np.asarray((residual[:, plain].T @ residual > 0.6 * misfit[plain, None]).any(axis=0))
+
+
+def _library_error(fits: Fits, counting_noise: Floats, n_background: int) -> float:
+    weights, residual = fits.weights[0], fits.residual[0]
+    thickness = weights.sum(axis=0)
+    spare = (len(residual) - n_background - np.count_nonzero(weights, axis=0)).clip(0)
+    excess = np.sum(residual**2, axis=0) - spare * counting_noise
+    trust = 1 / (counting_noise + thickness**2)
+    # One degree of freedom of prior belief, so that too few energies do not pass for perfect references.
+    return float(np.sqrt((max(np.mean(trust * excess), 0) + 1) / (np.mean(trust * spare * thickness**2) + 1)))

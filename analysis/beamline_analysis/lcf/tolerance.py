@@ -9,7 +9,7 @@ RELATIVE_ERROR = 0.01  # from normalisation, self-absorption, orientation and th
 CALIBRATION_ERROR = 2e-5  # of the energy, in each reference apart from the offset that they share
 FEATURE_WIDTH = 1e-3  # of the energy: near-edge features, and the errors in them, widen with the edge's energy
 ROUGH_SHARE = 0.3  # of the error's variance, which is not smooth over that width
-FLOOR = 0.25
+FLOOR = 0.25  # of the library's mean square, added to the spectrum's: errors do not vanish below the edge
 
 
 def reference_sizes(library: Library) -> Floats:

@@ -6,7 +6,9 @@ import numpy as np
 
 from ..arrays import Floats, Mask
 from ..snapshot import Caveat, PhaseMaps
+from ..solver import nnls
 from .model import PhaseModel
+from .pools import Pools
 from .tolerance import error_covariance, reference_sizes
 
 _UNSEEN_VARIANCE = 0.2  # the share of the differences among references that may lie between the measured energies
@@ -36,11 +38,9 @@ def unexplained_pixels(model: PhaseModel, weights: Floats, has_signal: Mask) -> 
     if model.findings is None or not model.findings.unexplained.any():
         return marked
     # One pixel is too noisy to show a misfit of a few percent, so it is judged by the company it keeps.
-    pools = model.findings.pools
-    spectra = model.library.sample(pools.energy_ev, model.offset_ev)
-    spectra = (spectra - spectra.mean(axis=1, keepdims=True)) / np.sqrt(pools.variance.mean(axis=1))
-    shapes = model.findings.weights.T @ spectra
-    likeness = ((shapes / (np.linalg.norm(shapes, axis=1, keepdims=True) + 1e-300)) @ spectra.T)[:, model.present]
+    references, spectra = _whitened(model, model.findings.pools)
+    shapes = nnls(references, spectra).T @ references
+    likeness = shapes / (np.linalg.norm(shapes, axis=1, keepdims=True) + 1e-300) @ references.T
     for y in range(len(marked)):
         nearest = (weights[model.present, y].T @ likeness.T).argmax(axis=1)
         marked[y] = model.findings.unexplained[nearest] & has_signal[y]
@@ -82,14 +82,17 @@ def _confused_pairs(lcf: PhaseMaps) -> list[tuple[int, int]]:
     assert lcf.model is not None
     if (findings := lcf.model.findings) is None:
         return []
-    pools, present = findings.pools, np.flatnonzero(lcf.present)
-    thickness = findings.weights.sum(axis=0)
-    noise = np.median(pools.variance / (thickness**2 + 1e-300), axis=1)
-    spectra = lcf.model.library.sample(pools.energy_ev, lcf.offset_ev)[present] / np.sqrt(noise)
-    axes = np.linalg.qr((1 / np.sqrt(noise))[:, None])[0]
-    spectra -= spectra @ axes @ axes.T
-    gram = spectra @ spectra.T
+    present, references = np.flatnonzero(lcf.present), _whitened(lcf.model, findings.pools)[0]
+    gram = references @ references.T * np.median(findings.weights.sum(axis=0)) ** 2
     # How far each reference is from the best multiple of each other one, in a patch of nine pixels.
     separation = 9 * (gram.diagonal()[:, None] - gram**2 / (gram.diagonal() + 1e-300))
     confused = np.argwhere(np.triu(separation < _CONFUSED**-2, k=1))
     return [*findings.rivals, *((int(present[first]), int(present[second])) for first, second in confused)]
+
+
+def _whitened(model: PhaseModel, pools: Pools) -> tuple[Floats, Floats]:
+    """Return the present references (reference, frame) and pools (frame, pool) as a typical pixel's fit sees them."""
+    root = np.median(pools.variance, axis=1) ** -0.5
+    references, background = np.split(model.basis(pools.energy_ev)[model.used] * root, [model.present.sum()])
+    project = np.eye(len(root)) - np.linalg.pinv(background) @ background
+    return references @ project, project @ (pools.spectra * root[:, None])

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PEERS := .venv-peers/bin
+
+.PHONY: setup demo test lint check-peers bench validation
+
+setup: .venv/installed
+
+demo: setup
+	$(BIN)/beamline-plugin scan --sim fe --catalog build/demo/catalog --out build/demo
+
+test: setup
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+validation: setup
+	$(BIN)/python -m benchmarks.validation
+
+check-peers: .venv-peers/installed
+	$(PEERS)/pytest tests/peers
+
+bench: .venv-peers/installed
+	$(PEERS)/python -m benchmarks $(AREAS)
+
+.venv/installed: GROUPS := --group test
+.venv-peers/installed: GROUPS := --group test --group peers
+
+%/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $*
+	$*/bin/python -m pip install --quiet --constraint constraints.txt uv
+	$*/bin/uv pip install --quiet --compile-bytecode --python $*/bin/python --constraint constraints.txt \
+		--editable '.[mpis,dask]' $(GROUPS)
+	touch $@
