@@ -1,0 +1,11 @@
+from .energies import read_energies as read_energies
+from .energies import read_i0 as read_i0
+from .energies import write_energies as write_energies
+from .exports import EXPORT_KINDS as EXPORT_KINDS
+from .exports import export as export
+from .libraries import read_library as read_library
+from .result import read_result as read_result
+from .result import write_result as write_result
+from .stacks import open_stack as open_stack
+from .stacks import read_stack as read_stack
+from .tiff import read_image as read_image

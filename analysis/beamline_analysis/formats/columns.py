@@ -1,0 +1,114 @@
+"""Reference spectra in columns of text: two-column files, XDI, Athena's exports and tables of references."""
+
+import csv
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from beamline_analysis.arrays import Floats
+from beamline_analysis.errors import InputError
+from beamline_analysis.references import Spectrum
+
+from .atomic import replacing
+from .table import NotATableError, Table, read_table
+from .units import to_ev
+
+# Labels of the columns that describe one spectrum, the most processed first: XDI's, Athena's and Larch's.
+_NORMALISED = ("flat", "norm", "normtrans", "normfluor", "normalized", "normalised")
+_ABSORPTION = ("xmu", "mu", "mutrans", "mufluor")
+_INCIDENT, _TRANSMITTED, _EMITTED = ("i0", "io"), ("itrans", "it", "i1"), ("ifluor", "if", "iff")
+_INDEX = ("", "index", "id", "no", "no.", "point", "row")
+_ABSOLUTE = re.compile(r"\bod\b|optical.density|cm\^?[2²]\s*/\s*g|normali[sz]ed", re.IGNORECASE)
+_NOT_ABSORPTION = re.compile(r"(?im)^#.*(output_filetype:|saving .* as ).*(chi\(|deriv)")
+_FORMULA = r"[=+\-@]"
+
+
+def read_columns(path: Path) -> list[Spectrum]:
+    """Read the one spectrum of a file, named after it, or a spectrum from each labelled column."""
+    table = read_table(path)
+    width = table.values.shape[1]
+    if width < 2:
+        raise NotATableError("has one column, like an energy list; a reference needs energy and absorption")
+    labels = table.labels or ("",) * width
+    if _NOT_ABSORPTION.search(table.header) or labels[0].lower() in ("k", "r"):
+        raise NotATableError("holds a derivative or EXAFS; export the normalised absorption instead")
+    energy = table.energy_column or 0
+    energy_ev = to_ev(table.values[:, energy], labels[energy])
+    columns = [(label, table.values[:, index]) for index, label in enumerate(labels) if index != energy]
+    final = path.suffix.lower() == ".nor" or re.search(r"(?i)output_filetype:.*normalized", table.header)
+    if one := _one_spectrum(columns):
+        return [Spectrum(path.stem, energy_ev, *one)]
+    if width > 2:
+        columns = _named_columns(table, columns)
+    return [
+        Spectrum(
+            label if width > 2 else path.stem, energy_ev, values, "final" if final or _ABSOLUTE.search(label) else None
+        )
+        for label, values in columns
+    ]
+
+
+def _one_spectrum(columns: list[tuple[str, Floats]]) -> tuple[Floats, Literal["raw", "final"] | None] | None:
+    """Return the absorption and its scale, if the labels say that the columns belong to one spectrum."""
+    by_label = {re.sub(r"\s*([(\[|].*|\bcounts)$", "", label.lower()): values for label, values in columns}
+
+    def find(labels: tuple[str, ...]) -> Floats | None:
+        return next((by_label[label] for label in labels if label in by_label), None)
+
+    if (values := find(_NORMALISED)) is not None:
+        return values, "final"
+    if (values := find(_ABSORPTION)) is not None:
+        return values, "final" if _ABSOLUTE.search(columns[0][0]) else None
+    if (i0 := find(_INCIDENT)) is None:
+        return None
+    with np.errstate(all="ignore"):  # Points without beam become NaN, and are dropped.
+        ratios = [] if (values := find(_TRANSMITTED)) is None else [np.log(i0 / values)]
+        ratios += [] if (values := find(_EMITTED)) is None else [values / i0]
+    if not ratios:
+        raise NotATableError("has an i0 column but none labelled itrans or ifluor; label the detector's column")
+    return max(ratios, key=_edge_to_noise), "raw"
+
+
+def _edge_to_noise(values: Floats) -> float:
+    """Beamlines record both detectors, also when the specimen suits only one."""
+    values = values[np.isfinite(values)]
+    if values.size < 3:
+        return 0.0
+    rise = (values - np.minimum.accumulate(values)).max()
+    return float(rise / (np.abs(np.diff(values, 2)).mean() or np.inf))
+
+
+def _named_columns(table: Table, columns: list[tuple[str, Floats]]) -> list[tuple[str, Floats]]:
+    if not table.labels:
+        raise InputError(f"has {len(columns) + 1} columns but no line that names each; add one, such as 'energy,A,B'")
+    named = []
+    for label, values in columns:
+        if label.lower() in _INDEX and (np.diff(values) == 1).all():
+            continue
+        if not label or "\ufffd" in label:
+            raise InputError(f"a column's name, {label!r}, is empty or not UTF-8; name it and save the file as UTF-8")
+        if re.match(r"(?i)energy\b", label):
+            raise InputError("has more than one energy column; give one, or a file for each reference")
+        named.append((re.sub(f"^'(?={_FORMULA})", "", label), values))
+    return named
+
+
+def write_csv(path: Path, energy_ev: Floats, spectra: Mapping[str, Floats]) -> None:
+    """Write a column for each spectrum. A name that a spreadsheet would run as a formula gets an apostrophe."""
+    names = [re.sub(f"^(?={_FORMULA})", "'", " ".join(name.split())) for name in spectra]
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as file:
+        # Quoted, so that a spreadsheet that splits at semicolons starts no cell inside a name.
+        csv.writer(file, quoting=csv.QUOTE_ALL).writerow(["energy (eV)", *names])
+        csv.writer(file).writerows(np.column_stack([energy_ev, *spectra.values()]).tolist())
+
+
+def write_xdi(path: Path, energy_ev: Floats, values: Floats, column: str, fields: Mapping[str, str]) -> None:
+    """Write one spectrum as XDI, with `column` as its label and `fields` in the header."""
+    fields = {"Column.1": "energy eV", "Column.2": column, **fields}
+    header = ["XDI/1.0", *(f"{key}: {' '.join(value.split())}" for key, value in fields.items()), "///", "-" * 20]
+    rows = np.column_stack([energy_ev, values])[np.isfinite(values)]
+    with replacing(path) as scratch:
+        np.savetxt(scratch, rows, "%.12g", header="\n".join([*header, f"energy {column}"]), encoding="utf-8")

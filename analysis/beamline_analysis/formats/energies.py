@@ -1,0 +1,79 @@
+"""Energy lists and I0 spectra."""
+
+import re
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from beamline_analysis.arrays import Floats
+from beamline_analysis.errors import InputError
+from beamline_analysis.options import I0Spectrum
+from beamline_analysis.references import Spectrum
+
+from .atomic import replacing
+from .guard import MAX_TEXT_BYTES, check_size, reading
+from .table import read_table
+from .units import to_ev
+
+
+def read_energies(path: str | Path) -> Floats:
+    """Read a list of energies in eV or keV, from text or ``.npy``.
+
+    Returns
+    -------
+    (energy,) array
+        In eV, in the file's order and with its repeats.
+    """
+    path = Path(path)
+    with reading(path, "energy list"):
+        if path.suffix.lower() == ".npy":
+            stored = np.load(path, mmap_mode="r")
+            check_size(stored.shape, stored.dtype, MAX_TEXT_BYTES)
+            return to_ev(np.atleast_1d(stored.squeeze()))
+        table = read_table(path, one_column=True)
+        if (column := table.energy_column) is not None:
+            return to_ev(table.values[:, column], table.labels[column])
+        if 1 not in table.values.shape:
+            raise InputError(
+                f"has {table.values.shape[1]} columns and none is labelled 'energy'; give one energy per line"
+            )
+        return to_ev(table.values.ravel())
+
+
+def write_energies(path: str | Path, energy_ev: ArrayLike, unit: str = "eV") -> None:
+    """Write energies in "eV" or "keV": as an array if `path` ends in ``.npy``, and otherwise one to a line."""
+    if unit.lower() not in ("ev", "kev"):
+        raise InputError(f"unit is {unit!r}; choose eV or keV")
+    values = np.asarray(energy_ev, dtype=float) / (1000 if unit.lower() == "kev" else 1)
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        if scratch.suffix.lower() == ".npy":
+            np.save(file, values)
+        else:
+            file.write("".join(f"{value:.15g}\n" for value in values).encode())
+
+
+def read_i0(path: str | Path) -> I0Spectrum:
+    """Read the incident beam against energy, in counts or kHz. Energies are sorted and repeats averaged."""
+    path = Path(path)
+    with reading(path, "I0 spectrum"):
+        table = read_table(path)
+        energy = table.energy_column or 0
+        others = [index for index in range(table.values.shape[1]) if index != energy]
+        labels = table.labels or ("",) * table.values.shape[1]
+        named = [index for index in others if re.match(r"(?i)i(0|o|zero)(?![a-z])", labels[index])]
+        if len(others) != 1 and not named:
+            raise InputError(f"has {len(others) + 1} columns and none is labelled 'i0'; give two: energy and I0")
+        column = (named or others)[0]
+        beam = Spectrum("I0", to_ev(table.values[:, energy], labels[energy]), table.values[:, column])
+        if beam.values.min() <= 0:
+            worst = beam.values.argmin()
+            raise InputError(f"I0 is {beam.values[worst]:g} at {beam.energy_ev[worst]:g} eV; give positive values")
+        return I0Spectrum(tuple(beam.energy_ev.tolist()), tuple(beam.values.tolist()), _i0_unit(labels[column]))
+
+
+def _i0_unit(label: str) -> Literal["counts", "kHz"] | None:
+    if "khz" in label.lower():
+        return "kHz"
+    return "counts" if re.search(r"(?i)counts(?!\s*(/|per))", label) else None

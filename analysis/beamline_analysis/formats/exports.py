@@ -1,0 +1,121 @@
+"""A snapshot's stack, maps and spectra, in the formats that other programs open."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+from beamline_analysis.arrays import Array, Floats
+from beamline_analysis.errors import InputError
+from beamline_analysis.snapshot import Snapshot
+
+from .columns import write_csv, write_xdi
+from .energies import write_energies
+from .exchange import write_exchange
+from .nxstxm import write_nxstxm
+from .stacks import energy_list_beside
+from .tiff import write_tiff
+
+
+def export(snapshot: Snapshot, folder: str | Path, kinds: Iterable[str]) -> list[Path]:
+    """Write a snapshot into `folder`, and return the files.
+
+    Parameters
+    ----------
+    snapshot : Snapshot
+    folder : path
+    kinds : iterable of str
+        "nxstxm", "exchange" or "tiff" for the registered absorbance, "maps" for a float TIFF of each map, and
+        "csv" or "xdi" for the mean and component spectra. "csv" also writes the library.
+    """
+    kinds = list(dict.fromkeys([kinds] if isinstance(kinds, str) else kinds))
+    for kind in kinds:
+        if kind not in _WRITERS:
+            raise InputError(f"cannot export {kind!r}; choose from {', '.join(_WRITERS)}")
+    if kinds and not len(snapshot.images):
+        raise InputError("the result has no frames to export; measure at least one full image")
+    return [path for kind in kinds for path in _WRITERS[kind](snapshot, Path(folder))]
+
+
+def _nxstxm(snapshot: Snapshot, folder: Path) -> Iterator[Path]:
+    write_nxstxm(path := folder / "stack_nxstxm.hdf5", snapshot)
+    yield path
+
+
+def _exchange(snapshot: Snapshot, folder: Path) -> Iterator[Path]:
+    write_exchange(path := folder / "stack_exchange.hdf5", snapshot)
+    yield path
+
+
+def _tiff(snapshot: Snapshot, folder: Path) -> Iterator[Path]:
+    shape = (len(snapshot.images), *snapshot.images[0].shape)
+    write_tiff(path := folder / "stack_absorbance.tiff", snapshot.images, shape, snapshot.pixel_um, signal="absorbance")
+    write_energies(energy_list_beside(path), snapshot.energy_ev)
+    yield from (path, energy_list_beside(path))
+
+
+def _maps(snapshot: Snapshot, folder: Path) -> Iterator[Path]:
+    maps: dict[str, Array] = {}
+    if lcf := snapshot.lcf:
+        maps |= {name: getattr(lcf, name) for name in ("dominant", "thickness", "residual", "chi_square")}
+        for index, phase in enumerate(lcf.phases):
+            maps[_stem("weight", index, phase)] = lcf.weights[index]
+            maps[_stem("uncertainty", index, phase)] = lcf.uncertainty[index]
+    if nnma := snapshot.nnma:
+        maps |= {_stem("component", index, name): nnma.maps[index] for index, name in enumerate(nnma.names)}
+    for stem, image in maps.items():
+        write_tiff(path := folder / "maps" / f"{stem}.tiff", [image], image.shape, snapshot.pixel_um)
+        yield path
+
+
+def _csv(snapshot: Snapshot, folder: Path) -> Iterator[Path]:
+    write_csv(path := folder / "spectra.csv", snapshot.energy_ev, _measured_spectra(snapshot))
+    yield path
+    if library := snapshot.library:
+        references = dict(zip(library.names, library.spectra, strict=True))
+        write_csv(path := folder / "library.csv", library.energy_ev, references)
+        yield path
+
+
+def _xdi(snapshot: Snapshot, folder: Path) -> Iterator[Path]:
+    import xraydb
+
+    # XDI requires the element and the edge, which only the energies tell.
+    rise = np.nan_to_num(np.diff(snapshot.mean_spectrum, prepend=snapshot.mean_spectrum[0]))
+    element, edge = xraydb.guess_edge(snapshot.energy_ev[rise.argmax()], edges=("K", "L3"))
+    fields = {
+        "Element.symbol": element,
+        "Element.edge": edge,
+        "Process.program": f"beamline-plugin {version('beamline-plugin')}",
+    }
+    column = "mufluor" if snapshot.signal == "fluorescence" else "mutrans"
+    for index, (name, values) in enumerate(_measured_spectra(snapshot).items()):
+        path = folder / "spectra" / f"{_stem('component', index - 1, name) if index else name}.xdi"
+        write_xdi(path, snapshot.energy_ev, values, column, {**fields, "Sample.name": name})
+        yield path
+
+
+def _measured_spectra(snapshot: Snapshot) -> dict[str, Floats]:
+    spectra = {"mean": snapshot.mean_spectrum}
+    if nnma := snapshot.nnma:
+        for index, (name, values) in enumerate(zip(nnma.names, nnma.spectra, strict=True)):
+            spectra[f"{name} ({index})" if name in spectra else name] = values
+    return spectra
+
+
+def _stem(prefix: str, index: int, name: str) -> str:
+    """Return a file name that is safe on any system, and unique through its number."""
+    return f"{prefix}_{index:02d}_" + re.sub(r"[^\w()+-]+", "_", name)[:50]
+
+
+_WRITERS: dict[str, Callable[[Snapshot, Path], Iterator[Path]]] = {
+    "nxstxm": _nxstxm,
+    "exchange": _exchange,
+    "tiff": _tiff,
+    "maps": _maps,
+    "csv": _csv,
+    "xdi": _xdi,
+}
+EXPORT_KINDS = tuple(_WRITERS)

@@ -1,0 +1,221 @@
+"""``result.h5``: a snapshot as a NeXus file, with what is needed to make it again."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from beamline_analysis.arrays import Floats
+from beamline_analysis.errors import InputError
+from beamline_analysis.library import Library
+from beamline_analysis.options import AnalysisOptions
+from beamline_analysis.snapshot import Caveat, CompletedStack, ComponentMaps, PhaseMaps, Snapshot
+
+from . import hdf5, ncb
+from .atomic import replacing
+from .disk import DiskStack
+from .guard import reading
+from .scan import Scan
+
+FORMAT = "beamline-plugin result"
+FORMAT_VERSION = 1
+
+_LOADED_BYTES = 500_000_000  # A larger stack stays on disk.
+_LCF_ARRAYS = (
+    *("present", "weights", "uncertainty", "dominant", "thickness"),
+    *("residual", "chi_square", "unexplained", "background", "basis"),
+)
+
+
+def write_result(
+    path: str | Path, snapshot: Snapshot, *, uid: str | None = None, inputs: Iterable[str | Path] = ()
+) -> None:
+    """Write a snapshot, holding one image in memory at a time.
+
+    Parameters
+    ----------
+    path : path
+    snapshot : Snapshot
+    uid : str, optional
+        The run that the frames came from.
+    inputs : paths
+        The files and folders that it was made from, whose SHA-256 checksums are recorded.
+    """
+    with replacing(path) as scratch, h5py.File(scratch, "w") as file:
+        file.attrs.update(NX_class="NXroot", default="entry", format=FORMAT, format_version=FORMAT_VERSION)
+        entry = hdf5.add_group(file, "entry", "NXentry", default="stack")
+        _write_stack(entry, snapshot)
+        _write_process(entry, snapshot, uid, inputs)
+        if library := snapshot.library:
+            group = hdf5.add_group(entry, "library", "NXdata", signal="spectra", axes=[".", "energy"])
+            hdf5.add_texts(group, "name", library.names)
+            hdf5.add_texts(group, "notes", library.notes)
+            hdf5.add(group, "energy", library.energy_ev, "eV")
+            group["spectra"] = library.spectra
+        if lcf := snapshot.lcf:
+            group = hdf5.add_group(entry, "lcf", "NXdata", signal="weights")
+            hdf5.add_texts(group, "phase", lcf.phases)
+            hdf5.add(group, "offset", lcf.offset_ev, "eV")
+            group.update({name: getattr(lcf, name) for name in (*_LCF_ARRAYS, "method", "provisional")})
+        if nnma := snapshot.nnma:
+            group = hdf5.add_group(entry, "nnma", "NXdata", signal="maps")
+            hdf5.add_texts(group, "name", nnma.names)
+            group.update(spectra=nnma.spectra, maps=nnma.maps)
+        if completed := snapshot.completed:
+            group = hdf5.add_group(entry, "completed", "NXdata", signal="maps")
+            hdf5.add(group, "energy", completed.energy_ev, "eV")
+            group.update(spectra=completed.spectra, maps=completed.maps)
+
+
+def _write_stack(entry: h5py.Group, snapshot: Snapshot) -> None:
+    shape = (len(snapshot.images), *(snapshot.images[0].shape if len(snapshot.images) else (0, 0)))
+    group = hdf5.add_group(entry, "stack", "NXdata", signal="data", axes=["energy", "y", "x"])
+    hdf5.add_images(group, snapshot.images, shape)
+    hdf5.add(group, "energy", snapshot.energy_ev, "eV")
+    hdf5.add(group, "shift", snapshot.shift_px, "pixel")
+    hdf5.add_positions(group, "yx", shape[1:], snapshot.pixel_um)
+    if snapshot.pixel_um:
+        hdf5.add(group, "pixel_size", snapshot.pixel_um, "um")
+    group.update(
+        mean_spectrum=snapshot.mean_spectrum,
+        masked_fraction=snapshot.masked_fraction,
+        measured_signal=snapshot.signal,
+        newest=snapshot.newest,
+    )
+
+
+def _write_process(entry: h5py.Group, snapshot: Snapshot, uid: str | None, inputs: Iterable[str | Path]) -> None:
+    if uid is not None:
+        entry["entry_identifier"] = uid
+    group = hdf5.add_group(entry, "process", "NXprocess")
+    group.update(program="beamline-plugin", version=version("beamline-plugin"), final=snapshot.final)
+    group["options"] = json.dumps(snapshot.options.to_json())
+    if snapshot.change is not None:
+        group["change"] = snapshot.change
+    files = list(dict.fromkeys(file.resolve() for path in inputs for file in _files_of(Path(path))))
+    hdf5.add_texts(group, "input_path", map(str, files))
+    hdf5.add_texts(group, "input_sha256", map(_checksum, files))
+    hdf5.add_texts(group, "notes", snapshot.notes)
+    hdf5.add_texts(group, "caveat_code", (caveat.code for caveat in snapshot.caveats))
+    hdf5.add_texts(group, "caveat_message", (caveat.message for caveat in snapshot.caveats))
+
+
+def _files_of(path: Path) -> Iterator[Path]:
+    """Yield every file that an input stands for."""
+    if path.is_dir():
+        yield from sorted(file for file in path.rglob("*") if file.is_file())
+        return
+    yield path
+    if path.suffix.lower() == ".hdr":
+        from .sdf import image_files
+
+        yield from image_files(path)
+    elif path.suffix.lower() == ".ncb":
+        yield ncb.description_file(path)
+
+
+def _checksum(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:  # An input that has gone since it was read must not cost the result.
+        return "unreadable"
+
+
+def is_result(file: h5py.File) -> bool:
+    """Return whether we wrote this file, and refuse one in a format that is newer than we know."""
+    if hdf5.text(file.attrs.get("format")) != FORMAT:
+        return False
+    if (found := int(file.attrs["format_version"])) > FORMAT_VERSION:
+        raise InputError(f"has format version {found}, newer than {FORMAT_VERSION}; upgrade beamline-plugin to read it")
+    return True
+
+
+def read_result_stack(path: Path, file: h5py.File) -> Scan:
+    """Read a result's registered absorbance."""
+    group = file["entry/stack"]
+    data = DiskStack.of(path, group["data"])
+    return Scan(data, hdf5.vector(group["energy"]), "absorbance", pixel_um=_pixel_um(group))
+
+
+def read_result(path: str | Path) -> Snapshot:
+    """Read a result file back. The fitted models, which only steer a running scan, are not stored."""
+    path = Path(path)
+    with reading(path, "result file"), h5py.File(path) as file:
+        if not is_result(file):
+            raise InputError("is not a result file; give a result.h5 that beamline-plugin wrote")
+        entry = file["entry"]
+        stack, process = entry["stack"], entry["process"]
+        small = stack["data"].nbytes <= _LOADED_BYTES
+        signal: Any = hdf5.text(stack["measured_signal"])
+        codes: list[Any] = hdf5.texts(process["caveat_code"])
+        return Snapshot(
+            energy_ev=hdf5.vector(stack["energy"]),
+            images=list(hdf5.load(stack["data"])) if small else _StoredImages(DiskStack.of(path, stack["data"])),
+            shift_px=hdf5.load(stack["shift"]),
+            newest=int(hdf5.load(stack["newest"])),
+            signal=signal,
+            pixel_um=_pixel_um(stack),
+            mean_spectrum=hdf5.load(stack["mean_spectrum"]),
+            masked_fraction=float(hdf5.load(stack["masked_fraction"])),
+            library=_read_library(entry["library"]) if "library" in entry else None,
+            options=AnalysisOptions.from_json(json.loads(hdf5.text(process["options"]))),
+            lcf=_read_lcf(entry["lcf"]) if "lcf" in entry else None,
+            nnma=_read_nnma(entry["nnma"]) if "nnma" in entry else None,
+            completed=_read_completed(entry["completed"]) if "completed" in entry else None,
+            change=float(hdf5.load(process["change"])) if "change" in process else None,
+            caveats=tuple(map(Caveat, codes, hdf5.texts(process["caveat_message"]))),
+            notes=tuple(hdf5.texts(process["notes"])),
+            final=bool(hdf5.load(process["final"])),
+        )
+
+
+def _pixel_um(stack: h5py.Group) -> tuple[float, float] | None:
+    if "pixel_size" not in stack:
+        return None
+    y_um, x_um = hdf5.vector(stack["pixel_size"]).tolist()
+    return y_um, x_um
+
+
+def _read_library(group: h5py.Group) -> Library:
+    names, notes = (tuple(hdf5.texts(group[name])) for name in ("name", "notes"))
+    return Library(names, hdf5.vector(group["energy"]), hdf5.load(group["spectra"]), notes)
+
+
+def _read_lcf(group: h5py.Group) -> PhaseMaps:
+    arrays: dict[str, Any] = {name: hdf5.load(group[name]) for name in _LCF_ARRAYS}
+    return PhaseMaps(
+        phases=tuple(hdf5.texts(group["phase"])),
+        offset_ev=float(hdf5.load(group["offset"])),
+        method=hdf5.text(group["method"]),
+        provisional=bool(hdf5.load(group["provisional"])),
+        **arrays,
+    )
+
+
+def _read_nnma(group: h5py.Group) -> ComponentMaps:
+    return ComponentMaps(tuple(hdf5.texts(group["name"])), hdf5.load(group["spectra"]), hdf5.load(group["maps"]))
+
+
+def _read_completed(group: h5py.Group) -> CompletedStack:
+    return CompletedStack(*(hdf5.load(group[name]) for name in ("energy", "spectra", "maps")))
+
+
+class _StoredImages(Sequence[Floats]):
+    """Images that are read when they are asked for."""
+
+    def __init__(self, stack: DiskStack) -> None:
+        self._stack = stack
+
+    def __len__(self) -> int:
+        return len(self._stack)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[n] for n in range(len(self))[index]]
+        return np.asarray(self._stack[index])

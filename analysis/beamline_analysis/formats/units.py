@@ -1,0 +1,38 @@
+"""Files' units, converted to eV and um."""
+
+import re
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from beamline_analysis.arrays import Floats
+from beamline_analysis.errors import InputError
+
+_LOWEST_EV, _HIGHEST_EV = 10, 200_000
+_UM_PER_UNIT = {"nm": 1e-3, "um": 1.0, "µm": 1.0, "μm": 1.0, "\\u00b5m": 1.0, "micron": 1.0, "mm": 1e3, "m": 1e6}
+
+
+def to_ev(values: ArrayLike, label: str = "") -> Floats:
+    """Return energies in eV. The unit is the one in `label`, or else the one in which they are an X-ray scan."""
+    energy = np.array(values, dtype=float)
+    if energy.ndim != 1 or not energy.size:
+        raise InputError(f"the energies have shape {energy.shape}; give a list of one or more")
+    if not np.isfinite(energy).all():
+        raise InputError(f"energy number {np.argmin(np.isfinite(energy)) + 1} is missing; give a number")
+    low, high = energy.min(), energy.max()
+    stated = re.search(r"(?<![a-z])k?ev(?![a-z])", label.lower())
+    # Between 40 and 150 lie both soft edges in eV and hard ones in keV, but a scan spans many eV and few keV.
+    in_kev = stated[0] == "kev" if stated else high < 40 or (high < 150 and high - low < 3)
+    if in_kev:
+        energy = np.round(energy * 1000, 9)
+    if energy.min() < _LOWEST_EV or energy.max() > _HIGHEST_EV or high > 100 * low:
+        raise InputError(
+            f"the energies run from {low:g} to {high:g}, which is no X-ray scan in {'keV' if in_kev else 'eV'}; "
+            "give them all in eV or all in keV"
+        )
+    return energy
+
+
+def um_per(unit: str) -> float | None:
+    """Return the length of a unit in um, or None if it is not a length."""
+    return _UM_PER_UNIT.get(unit.strip().lower().removesuffix("s"))
