@@ -1,0 +1,13 @@
+from .batch import Factorisation as Factorisation
+from .batch import nnma as nnma
+from .clusters import Clusters as Clusters
+from .clusters import cluster as cluster
+from .clusters import thickness_maps as thickness_maps
+from .count import CountEvidence as CountEvidence
+from .count import count_components as count_components
+from .model import ComponentModel as ComponentModel
+from .model import ComponentTracker as ComponentTracker
+from .model import learn_components as learn_components
+from .naming import name_components as name_components
+from .principal import PrincipalComponents as PrincipalComponents
+from .principal import pca as pca

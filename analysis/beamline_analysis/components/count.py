@@ -1,0 +1,60 @@
+"""Choose the number of components."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..arrays import Floats, Ints
+from .clusters import find_spectra
+from .descent import Problem, search
+from .pixels import flatten, sample_pixels
+from .principal import eigenspectra, find_knee
+
+_MAX_COUNT = 12
+_PIXELS = 4096
+_TOLERANCE, _MAX_ITERATIONS = 3e-4, 40
+# A component must remove this many times the share of the misfit that one fitted to even noise would.
+_ABOVE_NOISE = 2.0
+_MIN_GAIN = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class CountEvidence:
+    """Why a number of components was chosen.
+
+    Attributes
+    ----------
+    eigenvalues : (energy,) array
+        Of the principal components, falling.
+    knee : int
+        How many of them stand above the noise.
+    counts, costs : (count,) array
+        The numbers of components that were tried, and each one's cost without regularisers.
+    chosen : int
+        The largest count, up to the knee, that lowers the cost by clearly more than fitting noise would.
+    """
+
+    eigenvalues: Floats
+    knee: int
+    counts: Ints
+    costs: Floats
+    chosen: int
+
+
+def count_components(data: ArrayLike, seed: int = 0) -> CountEvidence:
+    """Choose how many components an (energy, ...) stack holds, from the knee and from cost against count."""
+    values = flatten(data).filled()
+    eigenvalues = eigenspectra(values)[0]
+    knee = find_knee(eigenvalues)
+    counts = np.arange(1, min(knee + 2, len(values), _MAX_COUNT) + 1)
+    sample = sample_pixels(values, _PIXELS)
+    costs = np.array([_cost(sample, count, seed) for count in counts]) * values.shape[1] / sample.shape[1]
+    needed = np.maximum(_ABOVE_NOISE / (len(values) - counts[:-1]), _MIN_GAIN)
+    worthwhile = counts[1:][costs[1:] < (1 - np.minimum(needed, 0.9)) * costs[:-1]]
+    return CountEvidence(eigenvalues, knee, counts, costs, int(worthwhile[worthwhile <= knee].max(initial=1)))
+
+
+def _cost(values: Floats, count: int, seed: int) -> float:
+    clusters = find_spectra(sample_pixels(values, 1024), count, seed)
+    return search(Problem(values, 0, 0, clusters).compressed(), clusters, _TOLERANCE, _MAX_ITERATIONS).factors.cost

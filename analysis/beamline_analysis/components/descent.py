@@ -1,0 +1,200 @@
+"""Lower the NNMA cost by alternating exact solves.
+
+The cost is ``|D - spectra' maps|^2 / 2 + sparseness |maps|_1 + similarity |spectra - clusters|^2``.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from ..arrays import Floats, Mask
+from ..solver import masked_grams, project, solve_nonnegative
+from .pixels import sample_pixels
+
+# Costs come from sums of squares, so differences below this share of the data's sum are rounding error.
+_ROUNDING = 1e-12
+_SPARE_TERMS = 6
+_BASIS_PIXELS = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Data and regularisers.
+
+    Attributes
+    ----------
+    values : (energy, pixel) array
+        Zero where not `valid`. With a `basis`, these are (term, pixel) scores.
+    sparseness, similarity : float
+    clusters : (component, energy) array
+    valid : (energy, pixel) bool array, optional
+    basis : (energy, term) array, optional
+        Orthonormal columns that stand in for the energies.
+    discarded : float
+        The sum of squares that lies outside the basis.
+    """
+
+    values: Floats
+    sparseness: float
+    similarity: float
+    clusters: Floats
+    valid: Mask | None = None
+    basis: Floats | None = None
+    discarded: float = 0.0
+
+    @cached_property
+    def sum_of_squares(self) -> float:
+        """The cost of empty maps, twice."""
+        return float(np.vdot(self.values, self.values)) + self.discarded
+
+    def sampled(self, size: int) -> Self:
+        """Return the same problem on at most `size` of its pixels."""
+        n_pixels = self.values.shape[1]
+        if n_pixels <= size:
+            return self
+        share = size / n_pixels
+        return replace(
+            self,
+            values=sample_pixels(self.values, size),
+            valid=None if self.valid is None else sample_pixels(self.valid, size),
+            similarity=share * self.similarity,
+            discarded=share * self.discarded,
+        )
+
+    def compressed(self) -> Self:
+        """Return the problem on its leading principal components, where an iteration does not touch every energy."""
+        n_terms = len(self.clusters) + _SPARE_TERMS
+        if self.valid is not None or len(self.values) <= 2 * n_terms:
+            return self
+        sample = sample_pixels(self.values, _BASIS_PIXELS)
+        basis = np.linalg.eigh(sample @ sample.T).eigenvectors[:, -n_terms:].copy()
+        scores = project(basis.T, self.values)
+        return replace(self, values=scores, basis=basis, discarded=self.sum_of_squares - np.vdot(scores, scores))
+
+
+@dataclass(frozen=True, eq=False)
+class Factors:
+    """Spectra, the best maps for them, their cost, and the sums from which better spectra are solved."""
+
+    spectra: Floats
+    maps: Floats
+    cost: float
+    grams: Floats
+    linear: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Descent:
+    """Where `descend` ended, and the cost after each iteration."""
+
+    factors: Factors
+    costs: list[float]
+    converged: bool
+
+    @property
+    def iterations(self) -> int:
+        """How many were made."""
+        return len(self.costs) - 1
+
+
+def solve_maps(problem: Problem, spectra: Floats, start: Floats | None = None) -> Factors:
+    """Find the best maps for `spectra`."""
+    basis, valid = problem.basis, problem.valid
+    linear = (spectra if basis is None else spectra @ basis) @ problem.values
+    linear -= problem.sparseness
+    if valid is None:
+        maps = solve_nonnegative(spectra @ spectra.T, linear, start=start)
+        grams = (maps @ maps.T)[None]
+    else:
+        grams, group = masked_grams(spectra, np.ones(len(valid)), valid)
+        maps = solve_nonnegative(grams, linear, group=group, start=start)
+        grams = maps @ maps.T - np.array([maps[:, ~row] @ maps[:, ~row].T for row in valid])
+    # At each pixel's optimum x'Gx = b'x, so its share of the cost is (|d|^2 - b'x) / 2, with the penalty.
+    cost = (problem.sum_of_squares - np.vdot(linear, maps)) / 2
+    cost = max(cost, 0) + problem.similarity * np.sum((spectra - problem.clusters) ** 2)
+    sums = maps @ problem.values.T
+    return Factors(spectra, maps, float(cost), grams, sums if basis is None else sums @ basis.T)
+
+
+def _solve_spectra(problem: Problem, factors: Factors) -> Floats:
+    """Find the best spectra for the maps, and the best scale to divide between each spectrum and its map."""
+    old, penalties = factors.spectra, problem.sparseness * factors.maps.sum(axis=1)
+    norms = np.linalg.norm(old, axis=1)
+    # Without similarity the cost falls for ever as spectra grow and maps shrink, so each spectrum keeps its norm.
+    # The ridge charges a longer spectrum for the larger map that it stands for.
+    ridge = (
+        np.full(len(old), 2 * problem.similarity) if problem.similarity else penalties / np.where(norms, norms, 1) ** 2
+    )
+    group = None if problem.valid is None else np.arange(old.shape[1])
+    linear = factors.linear + 2 * problem.similarity * problem.clusters
+    new = solve_nonnegative(factors.grams + np.diag(ridge), linear, group=group, start=old)
+    lost = ~new.any(axis=1)
+    new[lost] = old[lost]  # an unused spectrum may be wanted again, but a zero one never is
+    squares = np.maximum((new**2).sum(axis=1), np.finfo(float).tiny)
+    if not problem.similarity:
+        return np.asarray(new * (norms / np.sqrt(squares))[:, None])
+    # Minimise penalty / scale + similarity |scale * spectrum - cluster|^2, by Newton's method from above.
+    overlap, pull = (new * problem.clusters).sum(axis=1) / squares, penalties / (2 * problem.similarity * squares)
+    overlap = np.maximum(overlap, 0)
+    scale = overlap + np.cbrt(pull)
+    scale[scale == 0] = 1
+    for _ in range(3 if problem.sparseness else 0):
+        scale -= (scale**2 * (scale - overlap) - pull) / (scale * (3 * scale - 2 * overlap))
+    return np.asarray(new * scale[:, None])
+
+
+def descend(problem: Problem, spectra: Floats, tolerance: float, max_iterations: int, window: int = 5) -> Descent:
+    """Alternate the two solves, with momentum, until `window` iterations each gain under `tolerance` of the cost."""
+    best = solve_maps(problem, spectra)
+    costs, previous, streak = [best.cost], spectra, 0
+    floor = _ROUNDING * problem.sum_of_squares
+    for _ in range(max_iterations):
+        plain = _solve_spectra(problem, best)
+        trial = solve_maps(problem, _extrapolate(problem, plain, previous, streak / (streak + 3)), best.maps)
+        streak += 1
+        if trial.cost > best.cost:
+            trial, streak = solve_maps(problem, plain, best.maps), 0
+        best, previous = trial, plain
+        costs.append(best.cost)
+        if len(costs) > window and costs[-1 - window] - best.cost <= window * tolerance * best.cost + floor:
+            return Descent(best, costs, True)
+    return Descent(best, costs, False)
+
+
+def _extrapolate(problem: Problem, plain: Floats, previous: Floats, momentum: float) -> Floats:
+    ahead = np.maximum(plain + momentum * (plain - previous), 0)
+    if not problem.similarity:
+        norms = np.linalg.norm(ahead, axis=1, keepdims=True)
+        ahead *= np.linalg.norm(plain, axis=1, keepdims=True) / np.where(norms, norms, 1)
+    return np.asarray(ahead)
+
+
+def search(problem: Problem, spectra: Floats, tolerance: float, max_iterations: int, window: int = 5) -> Descent:
+    """Descend from `spectra`, and guard against components that the first exact solves would kill for good."""
+    starts = [spectra]
+    if problem.sparseness:
+        # The penalty favours whichever spectrum is longest, so also start them level, and bring it in by stages.
+        norms = np.linalg.norm(spectra, axis=1, keepdims=True)
+        eased = spectra
+        for share in (0, 0.1, 0.3):
+            eased = descend(replace(problem, sparseness=share * problem.sparseness), eased, 0, 4).factors.spectra
+        starts += [spectra * norms.max() / np.where(norms, norms, 1), eased] if problem.similarity else [eased]
+    descents = [descend(problem, start, tolerance, max_iterations, window) for start in starts]
+    best = min(descents, key=lambda descent: descent.factors.cost)
+    for dead in np.flatnonzero(~best.factors.maps.any(axis=1)):
+        trial = descend(problem, _revive(problem, best.factors, dead), tolerance, max_iterations, window)
+        if trial.factors.cost >= (1 - tolerance) * best.factors.cost:
+            break
+        best = trial
+    return best
+
+
+def _revive(problem: Problem, factors: Factors, dead: int) -> Floats:
+    """Give an unused component the spectrum of the pixel that the fit falls furthest short of."""
+    values = problem.values if problem.basis is None else problem.basis @ problem.values
+    shortfall = np.maximum(values - factors.spectra.T @ factors.maps, 0)
+    spectra = factors.spectra.copy()
+    spectra[dead] = np.maximum(values[:, (shortfall**2).sum(axis=0).argmax()], 0)
+    return spectra

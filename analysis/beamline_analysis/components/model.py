@@ -1,0 +1,179 @@
+"""NNMA for the pipeline: learn spectra from a sample of the pixels, live and at the end of a scan."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arrays import Floats, Ints
+from ..errors import InputError
+from ..library import Library
+from ..options import AnalysisOptions
+from ..solver import nnls
+from .batch import nnma
+from .clusters import assign, find_spectra, mean_spectra, unit_rows
+from .count import CountEvidence, count_components
+from .descent import Problem, descend, search, solve_maps
+from .naming import name_components
+from .pixels import sample_pixels
+
+_LIVE_COMPONENTS = 4
+_LIVE_PIXELS = 2048
+_LIVE_TOLERANCE = 2e-4
+_LIVE_ITERATIONS = 25
+# A fresh start replaces the running factors only if it gains this share of the cost, so that maps do not flicker.
+_RESTART_GAIN = 0.003
+_RECLUSTER_GAIN = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class ComponentModel:
+    """Spectra from which every pixel's maps follow.
+
+    The maps are ``solve_nonnegative(spectra @ spectra.T, spectra @ data - map_penalty)``.
+
+    Attributes
+    ----------
+    names : tuple of str
+    spectra : (component, frame) array
+    map_penalty : float
+        The sparseness weight in the data's units.
+    cost : float
+        In the data's units, on the sample, scaled up to the whole image.
+    converged : bool
+    iterations : int
+    count : CountEvidence, optional
+        Why there are this many components, if that was chosen automatically.
+    cluster_spectra : (component, frame) array, optional
+        What the similarity term drew the spectra towards.
+    """
+
+    names: tuple[str, ...]
+    spectra: Floats
+    map_penalty: float
+    cost: float
+    converged: bool
+    iterations: int
+    count: CountEvidence | None = None
+    cluster_spectra: Floats | None = None
+
+
+def learn_components(
+    energy_ev: Floats, sample: Floats, n_pixels: int, options: AnalysisOptions, library: Library | None
+) -> ComponentModel:
+    """Learn the final components. The same arguments always give the same model.
+
+    Parameters
+    ----------
+    energy_ev : (frame,) array
+    sample : (frame, pixel) array
+        Finite absorbance of some of the image's `n_pixels` pixels.
+    n_pixels : int
+    options : AnalysisOptions
+    library : Library, optional
+        Names the components, and can be their start.
+    """
+    values, share = np.asarray(sample, dtype=float), sample.shape[1] / n_pixels
+    evidence = None if options.components else count_components(values, options.seed)
+    count = evidence.chosen if evidence else options.components or 0
+    penalty = _map_penalty(values, options)
+    result = nnma(
+        values,
+        count,
+        sparseness=penalty,
+        similarity=share * options.similarity,
+        start=(
+            _reference_start(energy_ev, values, count, library, options.seed)
+            if options.nnma_start == "references"
+            else options.nnma_start
+        ),
+        seed=options.seed,
+    )
+    order = np.argsort(-result.maps.sum(axis=1) * result.spectra.sum(axis=1), kind="stable")
+    spectra, clusters = result.spectra[order], result.cluster_spectra[order]
+    names = name_components(energy_ev, spectra, library)
+    cost = result.cost / share
+    return ComponentModel(names, spectra, penalty, cost, result.converged, result.iterations, evidence, clusters)
+
+
+class ComponentTracker:
+    """NNMA during a scan. Each update goes on from the last, and the components keep their number and order."""
+
+    def __init__(self, options: AnalysisOptions, library: Library | None) -> None:
+        self._options, self._library = options, library
+        self._count = options.components or _LIVE_COMPONENTS
+        self._last: tuple[Floats, Floats, Floats] | None = None  # energies, spectra and cluster spectra
+
+    def update(self, energy_ev: Floats, sample: Floats, n_pixels: int) -> ComponentModel:
+        """Follow a sample, as `learn_components` takes it, whose energies, values or pixels have changed."""
+        values, share = np.asarray(sample, dtype=float), sample.shape[1] / n_pixels
+        few = sample_pixels(values, _LIVE_PIXELS)
+        spectra, clusters = self._carry_over(energy_ev, few)
+        penalty = _map_penalty(few, self._options)
+        problem = Problem(values, penalty, share * self._options.similarity, clusters).compressed()
+
+        small = problem.sampled(_LIVE_PIXELS // 2)
+        descent = descend(small, spectra, _LIVE_TOLERANCE, _LIVE_ITERATIONS, window=3)
+        # The first frames show little chemistry, and what they settle on can be a poor local minimum later.
+        fresh = search(small, clusters, _LIVE_TOLERANCE, _LIVE_ITERATIONS, window=3)
+        order = np.arange(self._count)
+        if fresh.factors.cost < (1 - _RESTART_GAIN) * descent.factors.cost:
+            descent, order = fresh, _match(descent.factors.maps, fresh.factors.maps)
+        final = descend(problem, descent.factors.spectra, _LIVE_TOLERANCE, 2, window=1)
+
+        spectra, clusters = final.factors.spectra[order], clusters[order]
+        self._last = (np.array(energy_ev), spectra, clusters)
+        names = name_components(energy_ev, spectra, self._library)
+        cost, iterations = final.factors.cost / share, descent.iterations + final.iterations
+        return ComponentModel(names, spectra, penalty, cost, descent.converged, iterations, None, clusters)
+
+    def _carry_over(self, energy_ev: Floats, values: Floats) -> tuple[Floats, Floats]:
+        """Return the last spectra and cluster spectra, extended to the present energies."""
+        seed = self._options.seed
+        if self._last is None:
+            clusters = find_spectra(values, self._count, seed)
+            return clusters, clusters
+        known_ev, spectra, clusters = self._last
+        known = np.abs(known_ev[:, None] - energy_ev).argmin(axis=1)
+        maps = solve_maps(Problem(values[known], 0, 0, clusters), spectra).maps
+        extended = nnls(maps, values.T)
+        extended[:, known] = spectra
+        start = mean_spectra(values, assign(values[known], clusters, "angle"), self._count, "angle")
+        followed, fresh = (find_spectra(values, self._count, seed, origin) for origin in (start, None))
+        if _scatter(values, fresh) < (1 - _RECLUSTER_GAIN) * _scatter(values, followed):
+            followed = fresh[_match(maps, solve_maps(Problem(values, 0, 0, fresh), fresh).maps)]
+        return extended, followed
+
+
+def _scatter(values: Floats, clusters: Floats) -> float:
+    """Return the sum of squares that is left when each pixel is a multiple of one cluster spectrum."""
+    return float(np.vdot(values, values) - np.sum((unit_rows(clusters) @ values).max(axis=0) ** 2))
+
+
+def _match(old_maps: Floats, new_maps: Floats) -> Ints:
+    """Return which new component takes each old one's place: the most alike maps are paired first."""
+    likeness = unit_rows(old_maps) @ unit_rows(new_maps).T
+    order = np.empty(len(likeness), int)
+    for _ in order:
+        place, component = np.unravel_index(likeness.argmax(), likeness.shape)
+        order[place] = component
+        likeness[place] = likeness[:, component] = -1
+    return order
+
+
+def _map_penalty(values: Floats, options: AnalysisOptions) -> float:
+    """Turn a sparseness for data of order one into the data's units. Similarity is the same in any."""
+    if not options.sparseness:
+        return 0.0
+    return options.sparseness * float(np.quantile(np.abs(values).max(axis=0), 0.99)) ** 2
+
+
+def _reference_start(energy_ev: Floats, values: Floats, count: int, library: Library | None, seed: int) -> Floats:
+    """Return the references that explain most of the data, at its scale; clusters make up any shortfall."""
+    if library is None or not (covered := library.covers(energy_ev)).any():
+        raise InputError("nnma_start is 'references', but none cover the scan; give some or start from 'clusters'")
+    references = np.array([np.interp(energy_ev, library.energy_ev, row) for row in library.spectra]).clip(0)
+    weights = nnls(references[:, covered], values[covered])
+    strongest = np.argsort(-np.linalg.norm(weights, axis=1) * np.linalg.norm(references, axis=1))[:count]
+    clusters = find_spectra(values, count, seed)
+    clusters[: strongest.size] = unit_rows(references[strongest]) * np.linalg.norm(clusters, axis=1).mean()
+    return clusters
