@@ -6,11 +6,12 @@ import numpy as np
 
 from ..arrays import Floats
 
-MIN_ROWS = 12
+MIN_ROWS = 20
 """An image with fewer rows is a set of lines, and is followed along x alone."""
 
 _SMOOTH = np.array([1, 4, 6, 4, 1]) / 16  # a Gaussian of one pixel
-_BAND = np.pad(_SMOOTH, 3) - np.array([1, *[2] * 9, 1]) / 20
+_BACKGROUND = np.array([1, *[2] * 7, 1]) / 16
+_NOISE_GAIN = 0.055  # the variance that the band-pass leaves of unit white noise
 _SIDE = 192  # a patch has at most this many bins squared
 
 
@@ -28,19 +29,24 @@ class Patch:
         size = max(1, min(int(np.ceil(np.sqrt(shape[0] * shape[1]) / _SIDE)), min(shape) // 32))
         return cls((0, 0), (shape[0] // size, shape[1] // size), size)
 
+    def coarsen(self) -> "Patch":
+        """Return the same window in wider bins, which bring out a faint or smooth specimen."""
+        factor = max(2, min(min(self.shape) // 32, 4))
+        return Patch(self.corner, (max(self.shape[0] // factor, 1), max(self.shape[1] // factor, 1)), self.bin * factor)
+
     def zoom(self, detail: Floats) -> "Patch":
         """Return a window with bins a quarter as wide, on the busiest part of this patch's `detail`."""
         from scipy.ndimage import uniform_filter
 
         size = -(-self.bin // 4)
-        extent = np.multiply(self.shape, self.bin)
-        shape = np.minimum(extent // size, _SIDE)
+        span = np.multiply(self.shape, self.bin)
+        shape = np.minimum(span // size, _SIDE)
         half = np.maximum(shape * size // self.bin // 2, 1)
         busy = np.abs(np.nan_to_num(detail))
         for _ in range(2):  # a tent, which centres a lone particle
             busy = uniform_filter(busy, half, mode="constant")
         centre = np.multiply(np.unravel_index(busy.argmax(), busy.shape), self.bin)
-        corner = self.corner + np.clip(centre - shape * size // 2, 0, extent - shape * size)
+        corner = self.corner + np.clip(centre - shape * size // 2, 0, span - shape * size)
         return Patch(tuple(corner.tolist()), tuple(shape.tolist()), size)
 
     def cut(self, image: Floats, shift: Floats) -> Floats:
@@ -74,32 +80,65 @@ def _bin(image: Floats, size: int) -> Floats:
 
 
 def extract_detail(image: Floats) -> Floats:
-    """Return a band-passed image without spikes, row offsets or ramps; NaN near its edges and near masked areas.
+    """Return a band-passed image without spikes, stripes or ramps; NaN near its edges and near masked areas.
 
-    The background is removed along rows only, which cancels the stripes that a flickering beam leaves in a raster.
-    The result has a root mean square near one if the image is clear, and a quarter of that if it is noise.
+    The scale is such that the mean square and the variance of the noise in the image's pixels add up to one.
+    So a clear image has a mean square near one, and a blank image counts for little beside it.
     """
-    from scipy.ndimage import correlate1d
-
-    steps = np.abs(np.diff(image[:: 1 + len(image) // 48], axis=1))
-    steps = steps[np.isfinite(steps)]
-    if not steps.size:
-        return np.full_like(image, np.nan)
-    rank = 2 * steps.size // 3
-    noise = float(np.partition(steps, rank)[rank]) / 1.37  # that quantile of a difference of unit normals
+    noise = _noise(image)
     clean = _despike(image, noise)
-    if noise > 0 and len(image) >= MIN_ROWS:
-        clean[:, (image == image[len(image) // 2]).all(0)] = np.nan  # padding left by an earlier alignment
-    detail: Floats = correlate1d(clean, _BAND, axis=1, mode="constant", cval=np.nan)
-    if len(image) >= MIN_ROWS:
-        np.copyto(detail[1:-1], (detail[:-2] + detail[2:]) / 2, where=np.isnan(detail[1:-1]))
-        detail = correlate1d(detail, _SMOOTH, axis=0, mode="constant", cval=np.nan)
-    values = detail[np.isfinite(detail)]
-    power = np.square(values, dtype=float).mean() if values.size else 0.0
-    rounding = 1e-5 * np.fmax.reduce(np.abs(clean), axis=None)
+    if len(image) < MIN_ROWS:
+        detail = _blur(clean, _SMOOTH, 1) - _blur(clean, _BACKGROUND, 1)
+    else:
+        if noise > 0:  # lines of one value are padding, left by an earlier alignment
+            clean[:, (image == image[len(image) // 2]).all(0)] = np.nan
+            clean[(image.T == image.T[image.shape[1] // 2]).all(0)] = np.nan
+        else:  # sparse counts, among which a chance cluster would pass for a grain
+            clean = np.ascontiguousarray(_despike(clean.T, 0).T)
+        np.copyto(clean[1:-1], (clean[:-2] + clean[2:]) / 2, where=np.isnan(clean[1:-1]))
+        detail = _blur(clean, _SMOOTH, 0, 1) - _blur(clean, _BACKGROUND, 0, 1)
+    valid = np.isfinite(detail)
+    # A flickering beam leaves stripes along the rows of a raster.
+    detail -= np.where(valid, detail, 0).sum(1, keepdims=True) / np.maximum(valid.sum(1, keepdims=True), 1)
+    power = np.square(detail[valid], dtype=float).mean() if valid.any() else 0.0
+    rounding = 1e-5 * float(np.fmax.reduce(np.abs(clean), axis=None))
     if not power > rounding**2:
         return np.full_like(image, np.nan)
     return detail / np.float32(np.sqrt(power + noise**2))
+
+
+def noise_power(detail: Floats) -> float:
+    """Return the part of the mean square of `detail` that is noise."""
+    values = detail[np.isfinite(detail)]
+    return _NOISE_GAIN * max(1 - float(values @ values) / max(values.size, 1), 0)
+
+
+def richness(detail: Floats) -> float:
+    """Return the share of the field in which `detail` is four times as strong as its noise."""
+    return float(np.count_nonzero(np.square(detail) > max(16 * noise_power(detail), 0.01)) / detail.size)
+
+
+def extent(detail: Floats) -> float:
+    """Return the diameter of gyration, in bins, of the strongest detail."""
+    weights = np.nan_to_num(detail).astype(float) ** 4 + 1e-30
+    places = np.indices(detail.shape).reshape(2, -1)
+    return 2 * float(np.sqrt(np.cov(places, aweights=weights.ravel(), ddof=0).trace()))
+
+
+def _noise(image: Floats) -> float:
+    """Estimate the standard deviation of the noise from second differences along a sample of rows."""
+    steps = np.abs(np.diff(image[:: 1 + len(image) // 48], 2, axis=1))
+    steps = steps[np.isfinite(steps)]
+    rank = 2 * steps.size // 3
+    return float(np.partition(steps, rank)[rank]) / 2.37 if steps.size else 0.0  # that quantile for unit noise
+
+
+def _blur(image: Floats, weights: Floats, *axes: int) -> Floats:
+    from scipy.ndimage import correlate1d
+
+    for axis in axes:
+        image = correlate1d(image, weights, axis, mode="constant", cval=np.nan)
+    return image
 
 
 def _despike(image: Floats, noise: float) -> Floats:
@@ -110,9 +149,3 @@ def _despike(image: Floats, noise: float) -> Floats:
     one, other = np.maximum(smaller[:, :-3], smaller[:, 3:]), np.minimum(larger[:, :-3], larger[:, 3:])
     middle = (one + other) / 2
     return np.where(np.abs(image - middle) <= 4 * noise + 2.5 * np.abs(one - other), image, middle)
-
-
-def richness(detail: Floats) -> float:
-    """Return the share of the field in which `extract_detail` found something four times as strong as the noise."""
-    squares = np.square(detail[np.isfinite(detail)])
-    return float(np.count_nonzero(squares > max(1 - squares.mean(), 0.01)) / detail.size) if squares.size else 0.0

@@ -9,6 +9,7 @@ from .features import MIN_ROWS
 from .interpolation import shift_image
 
 _PATTERNS = 4
+_SEARCHES = 3
 _FAINTEST = 0.1  # of the strongest pattern; fainter ones may be the residue of imperfect alignment
 _SPECKLE = 10.0  # pixels that share one sample of noise after the band-pass
 _MIN_PIXELS = 64
@@ -55,13 +56,34 @@ class Template:
 
     def match(self, detail: Floats, expected: Floats) -> Match:
         """Find the shift, in bins, that puts `detail` on the template. Without evidence it stays as `expected`."""
-        if np.count_nonzero(np.isfinite(detail) & self._seen) < _MIN_PIXELS:
-            return Match(expected, np.zeros((2, 2)))
-        patterns = self._patterns[self._strengths > _FAINTEST * self._strengths[0]]
-        start = _search(detail, patterns[0])
-        if start is None:
-            return Match(expected, np.zeros((2, 2)))
-        return _refine(detail, patterns, self._seen, start, expected)
+        if np.count_nonzero(np.isfinite(detail) & self._seen) >= _MIN_PIXELS:
+            patterns = self._clear_patterns()
+            for pattern in patterns[:_SEARCHES]:
+                start = _search(detail, pattern.reshape(detail.shape))
+                if (
+                    start is not None
+                    and (found := _refine(detail, patterns, self._seen, start, expected)).information.any()
+                ):
+                    return found
+        return Match(expected, np.zeros((2, 2)))
+
+    def misfit(self, detail: Floats, shift: Floats) -> float:
+        """Return the mean square of what no mixture of the patterns explains in `detail` after `shift`."""
+        frame = shift_image(detail, shift)
+        valid = np.isfinite(frame) & self._seen
+        values = np.where(valid, frame, 0).reshape(1, -1)
+        left = _unexplained(values, self._clear_patterns(), valid.ravel())
+        return float(np.square(left).sum(where=valid.ravel()) / max(valid.sum(), 1))
+
+    def _clear_patterns(self) -> Floats:
+        return self._patterns[self._strengths > _FAINTEST * self._strengths[0]].reshape(-1, self._seen.size)
+
+
+def _unexplained(rows: Floats, patterns: Floats, weight: Floats | Mask) -> Floats:
+    """Return what is left of each row after its weighted least-squares fit by the patterns."""
+    weighted = patterns * weight
+    gram = weighted @ patterns.T + np.eye(len(patterns), dtype=np.float32) * 1e-4
+    return np.asarray(rows - np.linalg.solve(gram, weighted @ rows.T).T @ patterns)
 
 
 def _search(detail: Floats, pattern: Floats) -> Floats | None:
@@ -127,20 +149,17 @@ def _newton_step(frame: Floats, patterns: Floats, seen: Mask) -> tuple[Floats, F
     """
     from scipy.ndimage import uniform_filter
 
-    basis, valid = patterns.reshape(len(patterns), -1), np.isfinite(frame) & seen
-    values = np.where(valid, frame, 0).ravel()
-    visible = basis * valid.ravel()
-    ridge = np.eye(len(basis), dtype=np.float32) * 1e-4
-    model = np.linalg.solve(visible @ basis.T + ridge, visible @ values) @ visible
-    misfit = uniform_filter(np.square(values - model).reshape(frame.shape), 5).ravel()
+    valid = np.isfinite(frame) & seen
     inner = _interior(valid).ravel()
     if np.count_nonzero(inner) < _MIN_PIXELS:
         return np.eye(2), np.zeros(2), np.full(2, np.inf)
+    values = np.where(valid, frame, 0).ravel()
+    left = _unexplained(values[None], patterns, inner)[0]
+    misfit = uniform_filter(np.square(left * valid.ravel()).reshape(frame.shape), 5).ravel()
     floor = 2 * misfit[inner].mean() + 1e-6
-    weight = inner * (floor / (floor + misfit))
-    columns = np.vstack([values, _slopes(values, frame.shape), _slopes(model, frame.shape)])
-    visible = basis * weight
-    columns -= np.linalg.solve(visible @ basis.T + ridge, visible @ columns.T).T @ basis
+    weight = inner * (floor / (floor + misfit))  # where the picture has changed, it counts for less
+    columns = np.vstack([values, _slopes(values, frame.shape), _slopes(values - left, frame.shape)])
+    columns = _unexplained(columns, patterns, weight)
     residual, slopes, probes = columns[0], columns[1:3], columns[3:] * weight
     curvature = (probes @ slopes.T).astype(float)
     curvatures, vectors = np.linalg.eigh((curvature + curvature.T) / 2)

@@ -7,12 +7,7 @@ import numpy as np
 from ..arrays import Floats
 from ..errors import InputError
 from .features import Patch, extract_detail, richness
-from .interpolation import shift_image
-from .matching import Match, Template
-
-_SMALLEST_PX = 0.1  # a shorter shift is not worth the interpolation
-_SIGNIFICANT = 4.0  # standard errors
-_PRECISE_PX = 0.25
+from .specimen import SIGNIFICANT, SMALLEST_PX, Specimen
 
 
 class DriftTracker:
@@ -27,7 +22,7 @@ class DriftTracker:
 
     def __init__(self) -> None:
         self.shifts: dict[Hashable, tuple[float, float]] = {}
-        self._specimen = _Specimen()
+        self._specimen: Specimen | None = None
         self._latest: Floats = np.zeros(2)
         self._blank: list[Hashable] | None = None  # since the last measured frame, if there was one
 
@@ -42,10 +37,11 @@ class DriftTracker:
             Absorbance up to an additive constant, NaN where masked.
         """
         self.forget(key)
+        self._specimen = self._specimen or Specimen(image.shape)
         match = self._specimen.place(image, self._latest)
         if match.information.any():
             blank, self._blank = self._blank or [], []
-            if np.linalg.norm(match.shift - self._latest) >= _SMALLEST_PX:
+            if np.linalg.norm(match.shift - self._latest) >= SMALLEST_PX:
                 path = np.linspace(self._latest, match.shift, len(blank) + 2)[1:-1]
                 self.shifts.update(zip(blank, map(_as_pair, path), strict=True))
             self._latest = match.shift
@@ -64,7 +60,7 @@ def register(images: Sequence[Floats], energy_ev: Floats | Sequence[float]) -> F
     """Measure the drift of a whole stack, deterministically.
 
     Matching starts from the frame that shows the most, and moves out from its energy, so that the picture changes
-    gradually. Each image is read twice, and one is held at a time.
+    gradually. Each image is read a few times, and one is held at a time.
 
     Parameters
     ----------
@@ -80,30 +76,44 @@ def register(images: Sequence[Floats], energy_ev: Floats | Sequence[float]) -> F
     count = len(images)
     if len(energy_ev) != count:
         raise InputError(f"there are {count} images but {len(energy_ev)} energies; give one energy per image")
-    shifts, information = np.zeros((count, 2)), np.zeros((count, 2, 2))
     if count < 2:
-        return shifts
-    times = np.arange(count)
+        return np.zeros((count, 2))
     seed = int(np.argmax([_richness_of(images[time]) for time in range(count)]))
     rank = np.argsort(np.argsort(energy_ev, kind="stable"))
-    specimen, measured = _Specimen(), times == seed
-    for time in np.argsort(np.abs(rank - rank[seed]), kind="stable").tolist():
-        nearest = np.where(measured, np.abs(times - time), count).argmin()
-        match = specimen.place(images[time], shifts[nearest])
-        shifts[time], information[time] = match.shift, match.information
-        measured[time] |= match.information.any()
+    order = np.argsort(np.abs(rank - rank[seed]), kind="stable").tolist()
+    return np.array([_as_pair(shift) for shift in _follow(images, order)])
+
+
+def _follow(images: Sequence[Floats], order: list[int]) -> Floats:
+    """Place the images in `order`, each starting from its nearest in time, and interpolate over blank ones."""
+    count, times = len(order), np.arange(len(order))
+    shifts, information, measured = np.zeros((count, 2)), np.zeros((count, 2, 2)), times == order[0]
+    seed = images[order[0]]
+    specimen = Specimen(seed.shape)
+    specimen.place(seed, np.zeros(2))
+    for insist in (False, True):  # a doubtful frame gets another try, once more is known
+        for time in [time for time in order if not measured[time]]:
+            nearest = np.where(measured, np.abs(times - time), count).argmin()
+            match = specimen.place(images[time], shifts[nearest], insist=insist)
+            shifts[time], information[time], measured[time] = match.shift, match.information, match.information.any()
+    information[order[0]] = np.eye(2) * 1e4  # the others were measured against this frame
     shifts = _from_first(shifts[measured], information[measured])
-    shifts = np.column_stack([np.interp(times, times[measured], part) for part in shifts.T])
-    return np.array([_as_pair(shift) for shift in shifts])
+    return np.column_stack([np.interp(times, times[measured], part) for part in shifts.T])
 
 
 def _from_first(shifts: Floats, information: Floats) -> Floats:
-    """Move the origin to the first frame, and onto it the frames that cannot be told from it."""
-    shifts = shifts - shifts[0]
-    covariance = np.linalg.pinv(information, 1e-9, hermitian=True)
-    joint = np.linalg.inv(covariance + covariance[0] + 1e-6 * np.eye(2))
-    shifts[np.einsum("fi,fij,fj->f", shifts, joint, shifts) < _SIGNIFICANT**2] = 0
-    return shifts
+    """Move the origin to the first frame, and onto it the frames that cannot be told from it.
+
+    A faint first frame would pass its error to all, so a clear frame that agrees with those before it stands in.
+    """
+
+    def distances(origin: int) -> Floats:
+        steps = shifts - shifts[origin]
+        return np.asarray(np.einsum("fi,fij,fj->f", steps, information, steps))
+
+    clear = int(np.argmax(np.linalg.eigvalsh(information)[:, 0] > (SMALLEST_PX / 2) ** -2))
+    origin = clear if (distances(clear)[:clear] < SIGNIFICANT**2).all() else 0
+    return np.where(distances(origin)[:, None] < SIGNIFICANT**2, 0, shifts - shifts[origin])
 
 
 def _richness_of(image: Floats) -> float:
@@ -111,51 +121,4 @@ def _richness_of(image: Floats) -> float:
 
 
 def _as_pair(shift: Floats) -> tuple[float, float]:
-    return (float(shift[0]), float(shift[1])) if np.linalg.norm(shift) >= _SMALLEST_PX else (0.0, 0.0)
-
-
-class _Specimen:
-    """Templates of the whole field and, in a large image, of ever finer windows on its busiest part."""
-
-    def __init__(self) -> None:
-        self._levels: list[tuple[Patch, Template]] = []
-        self._richness = -1.0  # of the frame on which the windows were chosen
-
-    def place(self, image: Floats, expected: Floats) -> Match:
-        """Measure the shift, in pixels, that puts `image` on the templates, and teach them the shifted image."""
-        if not self._levels:
-            whole = Patch.whole(image.shape)
-            self._levels.append((whole, Template(whole.shape)))
-        shift, information, cuts = expected, np.zeros((2, 2)), []
-        for patch, template in self._levels:
-            offset = np.rint(shift)
-            detail = extract_detail(patch.cut(image, offset))
-            cuts.append((offset, detail))
-            found = template.match(detail, (shift - offset) / patch.bin)
-            gained = found.information / patch.bin**2
-            information = information + gained
-            gain = np.linalg.pinv(information, 1e-9, hermitian=True) @ gained
-            shift = shift + gain @ (offset + found.shift * patch.bin - shift)
-        shift = _unless_chance(shift, information, expected)
-        if self._levels[0][0].bin > 1 and (shown := richness(cuts[0][1])) > 2 * self._richness + 0.002:
-            self._richness = shown
-            self._choose_windows(image, np.rint(shift), cuts)
-        for (patch, template), (offset, detail) in zip(self._levels, cuts, strict=True):
-            template.learn(shift_image(detail, (shift - offset) / patch.bin))
-        return Match(shift, information)
-
-    def _choose_windows(self, image: Floats, offset: Floats, cuts: list[tuple[Floats, Floats]]) -> None:
-        """Replace the finer levels, and their entries in `cuts`, by windows on what `image` shows."""
-        del self._levels[1:], cuts[1:]
-        while (patch := self._levels[-1][0]).bin > 1:
-            finer = patch.zoom(cuts[-1][1])
-            self._levels.append((finer, Template(finer.shape)))
-            cuts.append((offset, extract_detail(finer.cut(image, offset))))
-
-
-def _unless_chance(shift: Floats, information: Floats, expected: Floats) -> Floats:
-    """Return `shift`, or where the frame rests if the difference may be chance: at zero, or if vague as expected."""
-    precise = np.linalg.eigvalsh(information)[0] > _PRECISE_PX**-2
-    rest = np.zeros(2) if precise else expected
-    step = shift - rest
-    return rest if step @ information @ step < _SIGNIFICANT**2 or np.linalg.norm(step) < _SMALLEST_PX else shift
+    return (float(shift[0]), float(shift[1])) if np.linalg.norm(shift) >= SMALLEST_PX else (0.0, 0.0)
