@@ -103,9 +103,14 @@ def _drift(snapshot: Snapshot) -> str:
     return f"{size_um * 1000:.0f} nm" if size_um < 1 else f"{size_um:.1f} µm"
 
 
+def selection_name(method: str) -> str:
+    """Return a method of choosing energies in words."""
+    return _SELECTIONS.get(method, method)
+
+
 def method(status: Status) -> str:
     """Return how the result was made, in one line."""
-    parts = [f"energies: {_SELECTIONS.get(status.method, status.method)}"] if status.method else []
+    parts = [f"energies: {selection_name(status.method)}"] if status.method else []
     if snapshot := status.snapshot:
         parts.append(f"signal: {snapshot.signal}")
         if lcf := snapshot.lcf:

@@ -75,16 +75,16 @@ def reference_chart(status: Status, scene: Scene | None) -> Chart:
         return Chart("Energies", captions.signal_label(snapshot) if snapshot else "", curves, marks)
     library = snapshot.library
     energy_ev = library.energy_ev + (snapshot.lcf.offset_ev if snapshot.lcf else 0.0)
-    near = _near(energy_ev, [energy for energies in marks.values() for energy in energies])
+    part = near(energy_ev, [energy for energies in marks.values() for energy in energies])
     colours = {key.name: key.colour for key in scene.legend if key.share is not None} if scene else {}
     curves = [
-        Curve(energy_ev[near], spectrum[near], colour, "line" if colour else "faint")
+        Curve(energy_ev[part], spectrum[part], colour, "line" if colour else "faint")
         for spectrum, colour in zip(library.spectra, map(colours.get, map(captions.plain, library.names)), strict=True)
     ]
     return Chart("References", "absorption", sorted(curves, key=lambda curve: curve.style != "faint"), marks)
 
 
-def _near(energy_ev: Floats, scanned_ev: Sequence[float]) -> slice:
+def near(energy_ev: Floats, scanned_ev: Sequence[float]) -> slice:
     """Return the part of a library that the scan spans, or all of it until the scan spans enough to draw."""
     if len(scanned_ev) < 3:
         return slice(None)

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any, Self
 
-import matplotlib
+import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
@@ -18,7 +18,7 @@ from beamline_plugin.status import Status
 
 from .charts import reference_chart
 from .scene import Scene, compose, newest_tile, preview_scene
-from .sheet import HEADER, LINE, MARGIN, Box, Sheet, warning_lines
+from .sheet import HEADER, MARGIN, Box, Sheet, band_height, warning_lines
 
 logger = logging.getLogger(__name__)
 
@@ -52,13 +52,13 @@ class LiveFigure:
         self._failed = False
         self._map: tuple[tuple[int, int], Axes] | None = None
         self._closed = threading.Event()
-        if "qt" in matplotlib.get_backend().lower():
+        if "qt" in plt.get_backend().lower():
             self._open_window()
         elif _in_kernel():
             self._open_output()
         else:
             raise InputError(
-                f"a live figure needs Qt or Jupyter, but matplotlib's backend is {matplotlib.get_backend()!r}; "
+                f"a live figure needs Qt or Jupyter, but matplotlib's backend is {plt.get_backend()!r}; "
                 "run %matplotlib qt first, or serve the live page"
             )
 
@@ -77,8 +77,6 @@ class LiveFigure:
         self.close()
 
     def _open_window(self) -> None:
-        import matplotlib.pyplot as plt
-
         if threading.current_thread() is not threading.main_thread():
             raise InputError("Qt draws on the main thread alone; make the live figure there, before the scan starts")
         self.figure: Figure = plt.figure(figsize=(_WIDTH, _HEIGHT), dpi=_DPI)
@@ -140,9 +138,9 @@ class LiveFigure:
         scene = compose(status.snapshot)
         sheet = Sheet(self.figure, _WIDTH, _HEIGHT)
         sheet.header(status)
-        warnings = warning_lines(status, _WIDTH, limit=6)
+        warnings = warning_lines(status.warnings, _WIDTH, limit=6)
         sheet.warnings(HEADER, warnings)
-        top = HEADER + (LINE * len(warnings) + 0.26 if warnings else 0)
+        top = HEADER + band_height(warnings)
         height, right = _HEIGHT - top - 0.2, MARGIN + 7.9
         sheet.chart(Box(right, top, _WIDTH - MARGIN - right, 0.55 * height), reference_chart(status, scene))
         if (shown := scene or preview_scene(status)) is None:

@@ -3,30 +3,28 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from matplotlib.figure import Figure
-
 from beamline_plugin.status import Status
 
 from . import captions
 from .charts import component_chart, mean_chart, reference_chart
 from .scene import Scene, Tile, compose
-from .sheet import HEADER, LINE, MARGIN, MUTED, RULE, Box, Sheet, warning_lines, wrap
+from .sheet import HEADER, LINE, MARGIN, MUTED, RULE, Box, Sheet, band_height, warning_lines, wrap
 
-_WIDTH, _MAIN, _LEFT, _GAP, _DPI = 14.0, 6.0, 8.1, 0.2, 120
+_WIDTH, _MAIN, _LEFT, _GAP = 14.0, 6.0, 8.1, 0.2
 _INNER = _WIDTH - 2 * MARGIN
 
 
 def write_report(path: str | Path, status: Status) -> None:
     """Write the maps, spectra, method, warnings and run uid of `status` as a PNG file. Safe on any thread."""
     scene = compose(status.snapshot)
-    warnings = warning_lines(status, _WIDTH)
+    warnings = warning_lines(status.warnings, _WIDTH)
     notes = wrap([captions.method(status), *(status.snapshot.notes if status.snapshot else ())], _INNER)
-    top = HEADER + (LINE * len(warnings) + 0.26 if warnings else 0)
+    top = HEADER + band_height(warnings)
     tiles = _arrange(scene, top + _MAIN + 0.15) if scene else []
     bottom = max((box.top + box.height for box, _, _ in tiles), default=top + _MAIN) + 0.15
     height = bottom + 0.12 + LINE * len(notes) + 0.3
 
-    sheet = Sheet(Figure((_WIDTH, height), _DPI), _WIDTH, height)
+    sheet = Sheet.blank(_WIDTH, height)
     sheet.header(status)
     sheet.warnings(HEADER, warnings)
     _draw_charts(sheet, Box(MARGIN + _LEFT + 0.4, top, _INNER - _LEFT - 0.4, _MAIN), status, scene)

@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,6 +11,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Affine2D
 
@@ -28,6 +29,8 @@ MARGIN, HEADER, LINE, KEY = 0.45, 1.15, 0.21, 0.36
 # Users' text is never TeX, whatever it holds and whatever their matplotlibrc says.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 _MASKED: dict[str, Any] = {"facecolor": "#596070", "edgecolor": "#AAB1BF", "hatch": "//////", "linewidth": 0}
+# A dark rim keeps a yellow line legible on white.
+_CASED: dict[str, Any] = {"lw": 1.6, "path_effects": [withStroke(linewidth=2.3, foreground="#00000055")]}
 _MARKS = {"measured": ("o", INK), "current": ("^", INK), "coming": ("o", "white")}
 
 
@@ -56,10 +59,15 @@ def wrap(sentences: Sequence[str], width: float, size: float = 10) -> list[str]:
     return [line for text in sentences for line in textwrap.wrap(captions.plain(text), length, subsequent_indent="  ")]
 
 
-def warning_lines(status: Status, width: float, limit: int = 60) -> list[str]:
+def warning_lines(warnings: Sequence[str], width: float, limit: int = 60) -> list[str]:
     """Return the warnings as at most `limit` lines for a sheet `width` inches wide."""
-    lines = wrap([f"⚠ {warning}" for warning in status.warnings], width - 2 * MARGIN - 0.24)
+    lines = wrap([f"⚠ {warning}" for warning in warnings], width - 2 * MARGIN - 0.24)
     return lines if len(lines) <= limit else [*lines[: limit - 1], f"… and {len(lines) - limit + 1} more lines"]
+
+
+def band_height(lines: Sequence[str]) -> float:
+    """Return the room that `Sheet.warnings` takes, with the gap below it."""
+    return LINE * len(lines) + 0.26 if lines else 0.0
 
 
 class Sheet:
@@ -72,6 +80,11 @@ class Sheet:
         # Text and small maps share one bare Axes, since each further one costs about 10 ms.
         self._paper = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(height, 0), navigate=False)
         self._paper.set_axis_off()
+
+    @classmethod
+    def blank(cls, width: float, height: float) -> Self:
+        """Return a sheet on a new figure, to be saved."""
+        return cls(Figure((width, height), dpi=120), width, height)
 
     def save(self, path: str | Path) -> None:
         """Write a PNG file, then rename it into place."""
@@ -103,19 +116,22 @@ class Sheet:
             self.text(right, 0.6, value, 14, ha="right", weight="bold")
             self.text(right, 0.84, name, 9, MUTED, ha="right")
             right -= max(0.135 * len(value), 0.075 * len(name)) + 0.3
-        title = captions.shorten(captions.title(status), characters(right - MARGIN, 20))
-        self.text(MARGIN, 0.6, title, 17, weight="bold")
         state = captions.activity(status) + (f"  ·  run {captions.plain(status.uid)}" if status.uid else "")
-        state = captions.shorten(state, characters(right - MARGIN, 9))
-        self.text(MARGIN, 0.84, state, 9, ALERT if status.state == "interrupted" else MUTED)
+        title = captions.shorten(captions.title(status), characters(right - MARGIN, 20))
+        self.title(title, captions.shorten(state, characters(right - MARGIN, 9)), captions.progress(status) or 0)
+
+    def title(self, title: str, detail: str, progress: float = 1.0) -> None:
+        """Write two lines at the top left, over a rule that doubles as a progress bar."""
+        self.text(MARGIN, 0.6, title, 17, weight="bold")
+        self.text(MARGIN, 0.84, detail, 9, MUTED)
         rule = Box(MARGIN, 0.98, self.width - 2 * MARGIN, 0.03)
         self.rectangle(rule, color=RULE)
-        self.rectangle(rule._replace(width=rule.width * (captions.progress(status) or 0)), color=INK)
+        self.rectangle(rule._replace(width=rule.width * progress), color=INK)
 
     def warnings(self, top: float, lines: Sequence[str]) -> None:
-        """Write lines on a band that is 0.16 inches higher than they are."""
+        """Write lines on a coloured band."""
         if lines:
-            self.rectangle(Box(MARGIN, top, self.width - 2 * MARGIN, LINE * len(lines) + 0.16), color=ALERT_FILL)
+            self.rectangle(Box(MARGIN, top, self.width - 2 * MARGIN, band_height(lines) - 0.1), color=ALERT_FILL)
             self.lines(MARGIN + 0.12, top + 0.08, lines, ALERT)
 
     def heading(self, box: Box, title: str, hint: str = "") -> Box:
@@ -215,7 +231,8 @@ class Sheet:
         """Draw spectra."""
         axes = self.plot(box, chart.title, "energy (eV)", chart.y_label, chart.caption)
         faint = [np.column_stack([c.energy_ev, c.values]) for c in chart.curves if c.style == "faint"]
-        axes.add_collection(LineCollection(faint, colors="#B9BFC9", linewidths=0.7))
+        greys = [curve.colour or "#B9BFC9" for curve in chart.curves if curve.style == "faint"]
+        axes.add_collection(LineCollection(faint, colors=greys, linewidths=0.7))
         for curve in chart.curves:
             colour = curve.colour or INK
             if curve.style == "dots":
@@ -223,7 +240,7 @@ class Sheet:
                     curve.energy_ev, curve.values, "o", color=colour, markersize=3 if len(curve.values) < 40 else 1.5
                 )
             elif curve.style == "line":
-                axes.plot(curve.energy_ev, curve.values, color=colour, linewidth=1.8 if curve.colour else 1.1)
+                axes.plot(curve.energy_ev, curve.values, color=colour, **(_CASED if curve.colour else {"lw": 1.1}))
             if curve.label:
                 axes.text(curve.energy_ev[-1], curve.values[-1], f"  {curve.label}", va="center", color=INK, **LITERAL)
         across = axes.get_xaxis_transform()

@@ -2,7 +2,6 @@
 
 import asyncio
 import ipaddress
-import os
 import socket
 import threading
 from collections.abc import Callable
@@ -17,7 +16,6 @@ from bokeh.util.token import generate_secret_key
 from tornado.httpserver import HTTPServer
 from tornado.httputil import HTTPServerRequest
 from tornado.ioloop import IOLoop
-from tornado.netutil import bind_sockets
 from tornado.web import ErrorHandler
 
 from beamline_analysis.errors import InputError
@@ -44,25 +42,25 @@ def serve(get_status: Callable[[], Status], port: int, host: str = "127.0.0.1") 
     if not host:
         raise InputError("host is empty; give 127.0.0.1 for this machine alone, or 0.0.0.0 for every network")
     try:
-        sockets = bind_sockets(port, host)
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
-        reason = error.strerror or os.strerror(error.errno or 0)
+        reason = str(error.strerror).partition(" (")[0]
         raise InputError(
             f"cannot serve on {host} port {port} ({reason}); give an address of this machine and a free port, or port 0"
         ) from error
-    return LivePage(get_status, sockets, host)
+    return LivePage(get_status, listener, host)
 
 
 class LivePage:
     """A page that `serve` started, at `url`. As a context manager, it closes on exit."""
 
-    def __init__(self, get_status: Callable[[], Status], sockets: list[socket.socket], host: str) -> None:
-        address, port = sockets[0].getsockname()[:2]
+    def __init__(self, get_status: Callable[[], Status], listener: socket.socket, host: str) -> None:
+        address, port = listener.getsockname()[:2]
         name = socket.gethostname() if ipaddress.ip_address(address).is_unspecified else host
         self.url = f"http://[{name}]:{port}/" if ":" in name else f"http://{name}:{port}/"
         self._stop: Future[None] = Future()
         ready: Future[None] = Future()
-        work = self._run(Studio(get_status), sockets, host if _is_loopback(address) else None, ready)
+        work = self._run(Studio(get_status), listener, host if _is_loopback(address) else None, ready)
         self._thread = threading.Thread(target=asyncio.run, args=(work,), name="beamline-page", daemon=True)
         self._thread.start()
         ready.result(timeout=60)
@@ -79,11 +77,12 @@ class LivePage:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    async def _run(self, studio: Studio, sockets: list[socket.socket], local: str | None, ready: Future[None]) -> None:
+    async def _run(self, studio: Studio, listener: socket.socket, local: str | None, ready: Future[None]) -> None:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(2, "beamline-page-reader"))
         application = _Application(lambda document: Session(document, studio), local)
         http = HTTPServer(application)
-        http.add_sockets(sockets)
+        listener.setblocking(False)
+        http.add_socket(listener)
         server = BaseServer(IOLoop.current(), application, http)
         server.start()
         ready.set_result(None)
