@@ -10,7 +10,7 @@ from ..arrays import Floats, Ints, Mask
 from ..errors import InputError
 from ..solver import masked_grams, solve_nonnegative
 from .kmeans import kmeans
-from .pixels import check_count, flatten, sample_pixels
+from .pixels import check_count, draw_pixels, flatten, sample_pixels
 from .principal import eigenspectra, find_knee
 
 Measure = Literal["distance", "angle"]
@@ -51,6 +51,7 @@ def cluster(data: ArrayLike, clusters: int | None = None, *, by: Measure = "dist
     Parameters
     ----------
     data : (energy, ...) array
+        For the grouping and the means, a NaN is replaced as in `pca`. The maps leave it out.
     clusters : int, optional
         The default is the knee of the eigenvalues.
     by : {"distance", "angle"}
@@ -98,8 +99,7 @@ def find_centres(values: Floats, count: int, by: Measure, seed: int, start: Floa
     """Return the (cluster, energy) centres of (energy, pixel) `values`, for `assign`."""
     if by == "angle":
         # An empty pixel's direction is noise, so pixels are drawn in proportion to their sum of squares.
-        cumulative = np.cumsum(np.einsum("ep,ep->p", values, values))
-        drawn = np.searchsorted(cumulative, (np.arange(cumulative.size) + 0.5) / cumulative.size * cumulative[-1])
+        drawn = draw_pixels(np.einsum("ep,ep->p", values, values), values.shape[1])
         return kmeans(unit_rows(values.T[drawn]), count, seed, None if start is None else unit_rows(start))[0]
     return kmeans(values.T, count, seed, start)[0]
 

@@ -1,6 +1,6 @@
 """Choose the number of components."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -48,13 +48,11 @@ def count_components(data: ArrayLike, seed: int = 0) -> CountEvidence:
     eigenvalues = eigenspectra(values)[0]
     knee = find_knee(eigenvalues)
     counts = np.arange(1, min(knee + 2, len(values), _MAX_COUNT) + 1)
-    sample = sample_pixels(values, _PIXELS)
-    costs = np.array([_cost(sample, count, seed) for count in counts]) * values.shape[1] / sample.shape[1]
+    sample = Problem(values, 0, 0, np.zeros((counts[-1], len(values)))).compressed().sampled(_PIXELS)
+    starts = [find_spectra(sample_pixels(values, _PIXELS // 4), count, seed) for count in counts]
+    costs = np.array(
+        [search(replace(sample, clusters=start), start, _TOLERANCE, _MAX_ITERATIONS).factors.cost for start in starts]
+    )
     needed = np.maximum(_ABOVE_NOISE / (len(values) - counts[:-1]), _MIN_GAIN)
     worthwhile = counts[1:][costs[1:] < (1 - np.minimum(needed, 0.9)) * costs[:-1]]
     return CountEvidence(eigenvalues, knee, counts, costs, int(worthwhile[worthwhile <= knee].max(initial=1)))
-
-
-def _cost(values: Floats, count: int, seed: int) -> float:
-    clusters = find_spectra(sample_pixels(values, 1024), count, seed)
-    return search(Problem(values, 0, 0, clusters).compressed(), clusters, _TOLERANCE, _MAX_ITERATIONS).factors.cost

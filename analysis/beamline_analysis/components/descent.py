@@ -10,13 +10,14 @@ from typing import Self
 import numpy as np
 
 from ..arrays import Floats, Mask
-from ..solver import masked_grams, project, solve_nonnegative
-from .pixels import sample_pixels
+from ..solver import masked_grams, solve_nonnegative
+from .pixels import draw_pixels, sample_pixels
+from .principal import eigenspectra
 
 # Costs come from sums of squares, so differences below this share of the data's sum are rounding error.
 _ROUNDING = 1e-12
 _SPARE_TERMS = 6
-_BASIS_PIXELS = 2048
+_BASIS_PIXELS = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +35,8 @@ class Problem:
         Orthonormal columns that stand in for the energies.
     discarded : float
         The sum of squares that lies outside the basis.
+    scale : (pixel,) array or float
+        What a sample's pixels were multiplied by: the square root of how many each stands for.
     """
 
     values: Floats
@@ -43,6 +46,7 @@ class Problem:
     valid: Mask | None = None
     basis: Floats | None = None
     discarded: float = 0.0
+    scale: Floats | float = 1.0
 
     @cached_property
     def sum_of_squares(self) -> float:
@@ -50,27 +54,31 @@ class Problem:
         return float(np.vdot(self.values, self.values)) + self.discarded
 
     def sampled(self, size: int) -> Self:
-        """Return the same problem on at most `size` of its pixels."""
+        """Return a problem of at most `size` pixels whose cost estimates this one's.
+
+        A few unusual pixels can decide a whole spectrum. So half the draws go by a pixel's leverage on the leading
+        principal components, and each drawn pixel is scaled to count for those that it stands for.
+        """
         n_pixels = self.values.shape[1]
         if n_pixels <= size:
             return self
-        share = size / n_pixels
-        return replace(
-            self,
-            values=sample_pixels(self.values, size),
-            valid=None if self.valid is None else sample_pixels(self.valid, size),
-            similarity=share * self.similarity,
-            discarded=share * self.discarded,
-        )
+        eigenvalues, spectra = (part[: len(self.clusters) + 2] for part in eigenspectra(self.values))
+        whitening = spectra / np.sqrt(eigenvalues + _ROUNDING * eigenvalues[0] + np.finfo(float).tiny)[:, None]
+        leverage = ((whitening @ self.values) ** 2).sum(axis=0)
+        chance = leverage + (leverage.mean() or 1)
+        drawn, repeats = np.unique(draw_pixels(chance, size), return_counts=True)
+        scale = np.sqrt(repeats * chance.sum() / (size * chance[drawn]))
+        valid = None if self.valid is None else self.valid.take(drawn, axis=1)
+        return replace(self, values=self.values.take(drawn, axis=1) * scale, valid=valid, scale=scale)
 
     def compressed(self) -> Self:
         """Return the problem on its leading principal components, where an iteration does not touch every energy."""
         n_terms = len(self.clusters) + _SPARE_TERMS
         if self.valid is not None or len(self.values) <= 2 * n_terms:
             return self
-        sample = sample_pixels(self.values, _BASIS_PIXELS)
-        basis = np.linalg.eigh(sample @ sample.T).eigenvectors[:, -n_terms:].copy()
-        scores = project(basis.T, self.values)
+        rough = eigenspectra(sample_pixels(self.values, _BASIS_PIXELS))[1][:n_terms]
+        basis = np.linalg.qr(self.values @ (rough @ self.values).T).Q  # one step of power iteration, on every pixel
+        scores = basis.T @ self.values
         return replace(self, values=scores, basis=basis, discarded=self.sum_of_squares - np.vdot(scores, scores))
 
 
@@ -103,7 +111,7 @@ def solve_maps(problem: Problem, spectra: Floats, start: Floats | None = None) -
     """Find the best maps for `spectra`."""
     basis, valid = problem.basis, problem.valid
     linear = (spectra if basis is None else spectra @ basis) @ problem.values
-    linear -= problem.sparseness
+    linear -= problem.sparseness * problem.scale
     if valid is None:
         maps = solve_nonnegative(spectra @ spectra.T, linear, start=start)
         grams = (maps @ maps.T)[None]
@@ -120,7 +128,7 @@ def solve_maps(problem: Problem, spectra: Floats, start: Floats | None = None) -
 
 def _solve_spectra(problem: Problem, factors: Factors) -> Floats:
     """Find the best spectra for the maps, and the best scale to divide between each spectrum and its map."""
-    old, penalties = factors.spectra, problem.sparseness * factors.maps.sum(axis=1)
+    old, penalties = factors.spectra, problem.sparseness * (problem.scale * factors.maps).sum(axis=1)
     norms = np.linalg.norm(old, axis=1)
     # Without similarity the cost falls for ever as spectra grow and maps shrink, so each spectrum keeps its norm.
     # The ridge charges a longer spectrum for the larger map that it stands for.
@@ -196,5 +204,9 @@ def _revive(problem: Problem, factors: Factors, dead: int) -> Floats:
     values = problem.values if problem.basis is None else problem.basis @ problem.values
     shortfall = np.maximum(values - factors.spectra.T @ factors.maps, 0)
     spectra = factors.spectra.copy()
-    spectra[dead] = np.maximum(values[:, (shortfall**2).sum(axis=0).argmax()], 0)
+    pixel = np.maximum(values[:, (shortfall**2).sum(axis=0).argmax()], 0)
+    # A shorter spectrum would pay more for its map than the others do.
+    spectra[dead] = (
+        pixel / (np.linalg.norm(pixel) or 1) * (np.linalg.norm(spectra, axis=1).max() or np.linalg.norm(pixel))
+    )
     return spectra

@@ -12,14 +12,15 @@ from ..solver import nnls
 from .batch import nnma
 from .clusters import assign, find_spectra, mean_spectra, unit_rows
 from .count import CountEvidence, count_components
-from .descent import Problem, descend, search, solve_maps
+from .descent import Problem, descend, search
 from .naming import name_components
 from .pixels import sample_pixels
 
 _LIVE_COMPONENTS = 4
-_LIVE_PIXELS = 2048
-_LIVE_TOLERANCE = 2e-4
-_LIVE_ITERATIONS = 25
+_LIVE_PIXELS = 1024
+_LIVE_TOLERANCE = 5e-5
+_LIVE_ITERATIONS = 60
+_RESTART_ITERATIONS = 20
 # A fresh start replaces the running factors only if it gains this share of the cost, so that maps do not flicker.
 _RESTART_GAIN = 0.003
 _RECLUSTER_GAIN = 0.1
@@ -107,41 +108,38 @@ class ComponentTracker:
         """Follow a sample, as `learn_components` takes it, whose energies, values or pixels have changed."""
         values, share = np.asarray(sample, dtype=float), sample.shape[1] / n_pixels
         few = sample_pixels(values, _LIVE_PIXELS)
-        spectra, clusters = self._carry_over(energy_ev, few)
-        penalty = _map_penalty(few, self._options)
+        spectra, clusters, old_maps = self._carry_over(energy_ev, few)
+        penalty = _map_penalty(values, self._options)
         problem = Problem(values, penalty, share * self._options.similarity, clusters).compressed()
 
-        small = problem.sampled(_LIVE_PIXELS // 2)
-        descent = descend(small, spectra, _LIVE_TOLERANCE, _LIVE_ITERATIONS, window=3)
+        small = problem.sampled(_LIVE_PIXELS)
+        descent = descend(small, spectra, _LIVE_TOLERANCE, _LIVE_ITERATIONS)
         # The first frames show little chemistry, and what they settle on can be a poor local minimum later.
-        fresh = search(small, clusters, _LIVE_TOLERANCE, _LIVE_ITERATIONS, window=3)
-        order = np.arange(self._count)
+        fresh = search(small, clusters, _LIVE_TOLERANCE, _RESTART_ITERATIONS)
         if fresh.factors.cost < (1 - _RESTART_GAIN) * descent.factors.cost:
-            descent, order = fresh, _match(descent.factors.maps, fresh.factors.maps)
-        final = descend(problem, descent.factors.spectra, _LIVE_TOLERANCE, 2, window=1)
+            descent = descend(small, fresh.factors.spectra, _LIVE_TOLERANCE, _LIVE_ITERATIONS)
+        final = descend(problem, descent.factors.spectra, _LIVE_TOLERANCE, 1)
 
+        order = _match(old_maps, sample_pixels(final.factors.maps, _LIVE_PIXELS))
         spectra, clusters = final.factors.spectra[order], clusters[order]
         self._last = (np.array(energy_ev), spectra, clusters)
         names = name_components(energy_ev, spectra, self._library)
         cost, iterations = final.factors.cost / share, descent.iterations + final.iterations
         return ComponentModel(names, spectra, penalty, cost, descent.converged, iterations, None, clusters)
 
-    def _carry_over(self, energy_ev: Floats, values: Floats) -> tuple[Floats, Floats]:
-        """Return the last spectra and cluster spectra, extended to the present energies."""
-        seed = self._options.seed
-        if self._last is None:
-            clusters = find_spectra(values, self._count, seed)
-            return clusters, clusters
-        known_ev, spectra, clusters = self._last
+    def _carry_over(self, energy_ev: Floats, values: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return the last spectra and cluster spectra, extended to the present energies, and the last maps."""
+        fresh = find_spectra(values, self._count, self._options.seed)
+        known_ev, spectra, clusters = self._last or (energy_ev, fresh, fresh)
         known = np.abs(known_ev[:, None] - energy_ev).argmin(axis=1)
-        maps = solve_maps(Problem(values[known], 0, 0, clusters), spectra).maps
+        maps = nnls(spectra, values[known])
         extended = nnls(maps, values.T)
         extended[:, known] = spectra
         start = mean_spectra(values, assign(values[known], clusters, "angle"), self._count, "angle")
-        followed, fresh = (find_spectra(values, self._count, seed, origin) for origin in (start, None))
-        if _scatter(values, fresh) < (1 - _RECLUSTER_GAIN) * _scatter(values, followed):
-            followed = fresh[_match(maps, solve_maps(Problem(values, 0, 0, fresh), fresh).maps)]
-        return extended, followed
+        clusters = find_spectra(values, self._count, self._options.seed, start)
+        if _scatter(values, fresh) < (1 - _RECLUSTER_GAIN) * _scatter(values, clusters):
+            clusters = fresh[_match(maps, nnls(fresh, values))]
+        return extended, clusters, maps
 
 
 def _scatter(values: Floats, clusters: Floats) -> float:
@@ -151,12 +149,13 @@ def _scatter(values: Floats, clusters: Floats) -> float:
 
 def _match(old_maps: Floats, new_maps: Floats) -> Ints:
     """Return which new component takes each old one's place: the most alike maps are paired first."""
-    likeness = unit_rows(old_maps) @ unit_rows(new_maps).T
+    old, new = (unit_rows(maps - maps.mean(axis=1, keepdims=True)) for maps in (old_maps, new_maps))
+    likeness = old @ new.T
     order = np.empty(len(likeness), int)
     for _ in order:
         place, component = np.unravel_index(likeness.argmax(), likeness.shape)
         order[place] = component
-        likeness[place] = likeness[:, component] = -1
+        likeness[place] = likeness[:, component] = -np.inf
     return order
 
 
@@ -164,7 +163,7 @@ def _map_penalty(values: Floats, options: AnalysisOptions) -> float:
     """Turn a sparseness for data of order one into the data's units. Similarity is the same in any."""
     if not options.sparseness:
         return 0.0
-    return options.sparseness * float(np.quantile(np.abs(values).max(axis=0), 0.99)) ** 2
+    return options.sparseness * float(np.quantile(np.abs(sample_pixels(values, _LIVE_PIXELS)).max(axis=0), 0.99)) ** 2
 
 
 def _reference_start(energy_ev: Floats, values: Floats, count: int, library: Library | None, seed: int) -> Floats:

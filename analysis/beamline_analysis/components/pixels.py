@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arrays import Array, Floats, Mask
+from ..arrays import Array, Floats, Ints, Mask
 from ..errors import InputError
 from ..options import MAX_COMPONENTS
 
@@ -85,9 +85,17 @@ def check_count(count: int, name: str) -> None:
 
 
 def sample_pixels(values: Array, size: int) -> Array:
-    """Return at most `size` columns, spread by the golden ratio so that they follow no row or period of an image."""
+    """Return at most `size` columns, evenly spread."""
     n_pixels = values.shape[1]
-    if n_pixels <= size:
-        return values
-    within_stratum = np.arange(size) * (5**0.5 - 1) / 2 % 1
-    return values.take(((np.arange(size) + within_stratum) * n_pixels / size).astype(int), axis=1)
+    return values if n_pixels <= size else values.take((_spread(size) * n_pixels).astype(int), axis=1)
+
+
+def draw_pixels(chance: Floats, size: int) -> Ints:
+    """Return `size` rising indices, each as often as its share of `chance` says."""
+    cumulative = np.cumsum(chance)
+    return np.searchsorted(cumulative, _spread(size) * cumulative[-1])
+
+
+def _spread(size: int) -> Floats:
+    """Return one point in each of `size` parts of 0 to 1, placed by the golden ratio to follow no row of an image."""
+    return np.asarray((np.arange(size) + (0.5 + np.arange(size) * (5**0.5 - 1) / 2) % 1) / size)

@@ -1,0 +1,106 @@
+"""NNMA with 4 components: a whole default call, beside 1,000 iterations of each peer."""
+
+import contextlib
+import io
+import tempfile
+import time
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import tifffile
+from sklearn.decomposition import NMF
+
+from beamline_analysis import AnalysisOptions, nnma, read_stack
+from beamline_analysis.arrays import Floats
+from beamline_analysis.components import ComponentTracker, cluster, learn_components
+
+from .harness import DATA, Row, best_time, load_twin, peak_mb
+
+COMPONENTS = 4
+PEER_ITERATIONS = 1000
+
+
+def _optical_density() -> Floats:
+    counts = read_stack(DATA / "fe-l-stxm" / "71214078.hdr").data.astype(float)
+    brightness = counts.mean(axis=0)
+    i0 = counts[:, brightness > np.quantile(brightness, 0.9)].mean(axis=1)
+    return np.log(i0[:, None, None] / np.maximum(counts, 1))
+
+
+def _stacks() -> Iterator[tuple[str, Floats]]:
+    """Yield stacks of order one. The last played no part in the design of the method."""
+    yield "fe-l-stxm", _optical_density()
+    twin = load_twin()
+    with tempfile.TemporaryDirectory() as folder:
+        twin.make(Path(folder), twin.fe_library(), twin.fe_energies(), twin.PHASES, "Fe(III)PO4", 1)
+        yield "the simulated twin", tifffile.imread(Path(folder) / "stack.tiff") / twin.COUNTS
+    rng = np.random.default_rng(0)
+    peaks = np.exp(-(((np.linspace(0, 1, 90) - rng.random((12, 1))) / 0.04) ** 2))
+    spectra, maps = 0.2 + rng.random((5, 12)) ** 3 @ peaks, rng.gamma(0.4, 0.4, (5, 120 * 140))
+    yield "simulated peaks (untuned)", spectra.T @ maps + rng.normal(0, 0.03, (90, maps.shape[1]))
+
+
+def _mantis(data: Floats, clusters: Floats, sparseness: float, similarity: float) -> tuple[Floats, Floats]:
+    with contextlib.redirect_stdout(io.StringIO()):
+        from mantis_xray.analysis.nnma import nnma as Mantis
+
+        n_energies, n_pixels = data.shape
+        peer = Mantis(SimpleNamespace(od=data.T, ev=np.arange(n_energies), n_ev=n_energies, n_cols=n_pixels, n_rows=1))
+        peer.setParameters(COMPONENTS, PEER_ITERATIONS, np.inf, "Cluster", sparseness, similarity)
+        peer.setClusterSpectra(clusters)
+        np.random.seed(0)  # noqa: NPY002  # MANTiS draws its first maps from the global generator
+        peer.calcNNMA("Cluster")
+    return peer.muRecon.T, peer.tRecon.reshape(COMPONENTS, -1)
+
+
+def _scikit_learn(data: Floats, *_: object) -> tuple[Floats, Floats]:
+    peer = NMF(COMPONENTS, max_iter=PEER_ITERATIONS, tol=0, random_state=0)
+    with warnings.catch_warnings(action="ignore"):  # that it stopped at the limit
+        maps = peer.fit_transform(data.T).T
+    return peer.components_, maps
+
+
+def _compare(name: str, data: Floats) -> Iterator[Row]:
+    clusters = cluster(data, COMPONENTS).spectra
+    cases = [("MANTiS", _mantis, 0, 0), ("MANTiS", _mantis, 0.5, 10), ("scikit-learn", _scikit_learn, 0, 0)]
+    for peer, solve, sparseness, similarity in cases:
+        ours = partial(nnma, data, COMPONENTS, sparseness=sparseness, similarity=similarity, cluster_spectra=clusters)
+        seconds, result = best_time(ours), ours()
+        start = time.perf_counter()
+        theirs = solve(data, clusters, sparseness, similarity)
+        peer_seconds = time.perf_counter() - start
+        cost, peer_cost = (
+            np.sum((data - spectra.T @ maps) ** 2) / 2
+            + sparseness * maps.sum()
+            + similarity * np.sum((spectra - clusters) ** 2)
+            for spectra, maps in [(result.spectra, result.maps), theirs]
+        )
+        note = f"cost {cost:.2f} against {peer_cost:.2f}" + ("" if cost <= peer_cost else ": NOT REACHED")
+        work = f"`nnma`, {name}, weights ({sparseness}, {similarity})"
+        yield Row(work, seconds, peak_mb(ours), peer, peer_seconds, note)
+
+
+def _pipeline(data: Floats) -> Iterator[Row]:
+    options, n_pixels = AnalysisOptions(), data.shape[1]
+    order = np.random.default_rng(0).permutation(len(data))
+    tracker, seconds = ComponentTracker(options, None), []
+    for count in range(1, 101):
+        frames = np.sort(order[:count])
+        seconds.append(best_time(partial(tracker.update, frames, data[frames], n_pixels), 1, warm_up=False))
+        if count in (16, 100):
+            yield Row(f"Live update at frame {count}", float(np.median(seconds[-5:])), note="median of five frames")
+    final = partial(learn_components, np.arange(len(data)), data, n_pixels, options, None)
+    yield Row(f"Final components and their number, {len(data)} frames", best_time(final, 2), peak_mb(final))
+
+
+def run() -> Iterator[Row]:
+    """Time NNMA beside MANTiS and scikit-learn, and as the pipeline calls it."""
+    # Both peers need data that is nowhere negative.
+    stacks = {name: np.maximum(stack.reshape(len(stack), -1), 0, dtype=float) for name, stack in _stacks()}
+    for name, data in stacks.items():
+        yield from _compare(name, data)
+    yield from _pipeline(stacks["fe-l-stxm"])
