@@ -9,7 +9,7 @@ import numpy as np
 
 from .absorbance.calibration import Calibration
 from .absorbance.planes import Plane
-from .arrays import Array, Floats
+from .arrays import Array
 from .blocks import Blocks, Job, Runner, run_on_threads
 from .components.model import ComponentModel, ComponentTracker, learn_components
 from .errors import InputError
@@ -85,8 +85,9 @@ class Analysis:
         source = self._images if self._images.frames else self._survey
         if not source.frames:
             raise InputError("there is no frame to analyse; the scan ended before its first image")
-        planes = self._images.planes(final) if self._images.frames else []
         survey = self._learn_survey()
+        # Survey pixels cannot be registered, so images move away from them only for drift of a whole pixel.
+        planes = self._images.planes(final, least_drift_px=1.0 if survey else 0.0) if self._images.frames else []
         newest = next(reversed(source.frames.values()))
         energy_ev = np.array([plane.energy_ev for plane in planes])
         digests = self._sampler.digests(planes)
@@ -215,10 +216,9 @@ def _change(before: PhaseMaps | None, after: PhaseMaps | None) -> float | None:
 
 
 def _thickness_caveats(snapshot: Snapshot, sample: Sample) -> Iterator[Caveat]:
-    if (
-        snapshot.signal != "fluorescence"
-        and (share := (sample.values > _TRUSTED_OD).any(axis=0).mean()) > _NOTABLE_SHARE
-    ):
+    # Processed data may be on any scale, so it counts as optical density only on the user's word.
+    is_density = snapshot.signal == "transmission" or snapshot.options.signal == "absorbance"
+    if is_density and (share := (sample.values > _TRUSTED_OD).any(axis=0).mean()) > _NOTABLE_SHARE:
         yield Caveat(
             "thick",
             f"Optical density passes {_TRUSTED_OD} in {share:.1%} of the pixels. Peaks flatten there, which biases "
@@ -231,6 +231,8 @@ def _notes(snapshot: Snapshot) -> Iterator[str]:
         yield f"{100 * snapshot.masked_fraction:.2g}% of the readings are masked: invalid, not scanned or out of view."
     if snapshot.library is not None and not (covered := snapshot.library.covers(snapshot.energy_ev)).all():
         low, high = snapshot.library.energy_ev[[0, -1]]
-        left_out: Floats = snapshot.energy_ev[~covered]
-        listed = ", ".join(f"{energy:.1f}" for energy in left_out)
-        yield f"The references cover {low:g} to {high:g} eV, so the fit leaves out {len(left_out)} energies: {listed} eV."
+        listed = ", ".join(f"{energy:.1f}" for energy in snapshot.energy_ev[~covered])
+        yield (
+            f"The references cover {low:g} to {high:g} eV, "
+            f"so the fit leaves out {np.count_nonzero(~covered)} of the energies: {listed} eV."
+        )

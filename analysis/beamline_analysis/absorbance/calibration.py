@@ -73,11 +73,16 @@ class Calibration:
         """Whether the readings look like the counts of a photon counter."""
         return all(self._thumbnail(frame).whole and frame.flat is None for frame in self.frames.values())
 
-    def planes(self, final: bool) -> list[Plane]:
-        """Return a plane per requested energy, by rising energy. Those that nothing has changed are reused."""
+    def planes(self, final: bool, least_drift_px: float = 0.0) -> list[Plane]:
+        """Return a plane per requested energy, by rising energy. Those that nothing has changed are reused.
+
+        A stack in which no shift reaches `least_drift_px` is left as it is.
+        """
         frames, signal = list(self.frames.values()), self.signal
         thumbnails = [self._thumbnail(frame) for frame in frames]
         shifts = self._shifts(frames, signal, final)
+        if np.abs(shifts).max() < least_drift_px:
+            shifts = [(0.0, 0.0)] * len(frames)
         conversions = self.incident.conversions(frames, thumbnails, shifts, signal, final)
         law = _noise_law(thumbnails, signal)
         repeats = defaultdict(list)

@@ -16,6 +16,9 @@ OFFSET_STEP_EV = 0.1
 MAX_OFFSET_STEPS = 100
 _USUAL_OFFSET = 7e-5  # of the energy
 _OWN_ERROR = 0.3  # of a reference's error, which each pool has to itself, as from its thickness
+_MISFIT_RANGE = 6.0
+_WORST_LIBRARY = 15.0**2  # times the least variance; references that are further off are not this specimen's
+_FOREIGN = 1.5  # times the usual misfit
 _PRICE_OF_A_REFERENCE = 14.0  # in chi-square
 _PRICE_OF_A_WEIGHT = 1.0
 
@@ -54,17 +57,31 @@ class Evidence:
         self._library, self._energy_ev = library, energy_ev
         self._bases: dict[tuple[int, bool], Floats] = {}
         self._costs: dict[Hypothesis, float] = {}
-        self.counting_noise = np.mean(whiten**2 @ pools.variance, axis=0) / pools.size
-        self._noise = self.counting_noise
+        self.counting_noise = np.mean(whiten**2 @ pools.variance, axis=0) * pools.noise_share
+        # The thickness squared. A fit's weights would do, but they run wild when energies are few.
+        self.power = np.sum(self._data[0] ** 2, axis=0) / np.mean(np.sum(self._basis(0, False) ** 2, axis=1)).clip(
+            1e-30
+        )
+        self.usual = self.explicable = 1.0
+        self._noise = self.tolerance(_OWN_ERROR**2)
 
-    def allow_for(self, fits: Fits) -> None:
-        """Set each pool's own error from its best fit, so that data which nothing fits well does not call for all."""
-        thickness = fits.weights[0].sum(axis=0)
-        excess = (np.mean(fits.residual[0] ** 2, axis=0) - self.counting_noise) / (thickness**2 + self.counting_noise)
+    def allow_for(self, best: Fits) -> None:
+        """Size the errors from the best fit there is: measured specimens often misfit by several times the least."""
+        residual = best.residual[0]
+        excess = (np.mean(residual**2, axis=0) - self.counting_noise) / self.tolerance(1)
+        self.usual = max(float(np.median(excess)), 1)
+        # Real misfit varies from pool to pool, so a foreign phase must stand well above that of the best clear pools.
+        clear = self.counting_noise / self.power <= np.median(self.counting_noise / self.power)
+        least = np.quantile((excess * self.tolerance(1) / self.power)[clear], 0.25)
+        self.explicable = float(np.clip(1 + _MISFIT_RANGE * (least - 1), 1, _WORST_LIBRARY))
         # A pool of a phase that the library lacks would drag the offset, so it has little say.
-        foreign = (excess - 1).clip(0) * fits.residual.shape[1]
-        self._noise = self.counting_noise + (max(_OWN_ERROR**2, np.median(excess) - 1) + foreign) * thickness**2
+        foreign = (excess - _FOREIGN * self.usual).clip(0) * len(residual)
+        self._noise = self.tolerance(_OWN_ERROR**2 + self.usual - 1) + foreign * self.power
         self._costs = {}
+
+    def tolerance(self, error: float) -> Floats:
+        """Return the variance of each pool's readings if the references' error has this variance."""
+        return np.asarray(self.counting_noise + error * self.power)
 
     def fit(self, hypotheses: Sequence[Hypothesis]) -> Fits:
         """Fit every pool under each hypothesis, in one call to the solver."""
@@ -92,6 +109,7 @@ class Evidence:
 
     def _evaluate(self, hypotheses: Sequence[Hypothesis]) -> Floats:
         weights, residual = (part / np.sqrt(self._noise) for part in self.fit(hypotheses))
+        weights *= np.sqrt(self.usual)
         pull = weights @ residual.mT
         shared = np.linalg.solve(weights @ weights.mT + np.eye(weights.shape[1]), pull)
         misfit = np.sum(residual**2, axis=(1, 2)) - np.sum(pull * shared, axis=(1, 2))

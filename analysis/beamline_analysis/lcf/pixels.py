@@ -96,7 +96,7 @@ def fit_pixels(sums: NormalEquations, width: int, rules: PixelRules, weights: Fl
     spare = (reduced.n_frames - rules.n_background)[group] - np.count_nonzero(weights, axis=0)
     thickness = weights.sum(axis=0)
     least = np.maximum(_SIGNAL * np.sqrt(noise * reduced.thickness_variance[group]), rules.least_thickness)
-    with np.errstate(divide="ignore", invalid="ignore"):
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         maps = {
             "weights": weights,
             "uncertainty": _uncertainty(reduced.gram, group, noise_left, np.maximum(thickness, least), rules),
@@ -105,7 +105,7 @@ def fit_pixels(sums: NormalEquations, width: int, rules: PixelRules, weights: Fl
             "residual": np.sqrt(misfit / reduced.total_weight[group]),
             "chi_square": misfit / (noise * spare.clip(1)),
         }
-    maps = {name: image.astype(np.float32) for name, image in maps.items()}
+        maps = {name: image.astype(np.float32) for name, image in maps.items()}
     # A pixel with no more frames than background terms says nothing of its phases.
     if (blind := reduced.n_frames <= min(rules.n_background, sums.n_frames - 1)).any():
         for image in maps.values():

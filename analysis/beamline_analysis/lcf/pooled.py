@@ -69,7 +69,7 @@ class _Moves:
 
 def _closest(evidence: Evidence, hypotheses: list[Hypothesis]) -> Hypothesis:
     """Return the one that fits most pools best, however badly it fits a few."""
-    misfit = np.sum(evidence.fit(hypotheses).residual ** 2, axis=1) + evidence.counting_noise
+    misfit = np.mean(evidence.fit(hypotheses).residual ** 2, axis=1) + evidence.tolerance(0.1)
     return hypotheses[int(np.log(misfit).sum(axis=1).argmin())]
 
 
@@ -109,17 +109,17 @@ def _findings(evidence: Evidence, search: _Moves, pools: Pools, best: Hypothesis
         pools,
         weights=evidence.library_weights(best, fits),
         offset_ev=round(best.offset_steps * OFFSET_STEP_EV, 6),
-        unexplained=_unexplained(anything, evidence.counting_noise) & (pools.size >= _MIN_UNEXPLAINED_PIXELS),
+        unexplained=_unexplained(anything, evidence.tolerance(evidence.explicable))
+        & (pools.size >= _MIN_UNEXPLAINED_PIXELS),
         library_error=_library_error(fits, evidence.counting_noise, 1 + best.slope),
         doubt=doubt,
         rivals=tuple(sorted(rivals.items())),
     )
 
 
-def _unexplained(fits: Fits, counting_noise: Floats) -> Mask:
+def _unexplained(fits: Fits, tolerance: Floats) -> Mask:
     """Return the pools that misfit the whole library by more than noise and imperfect references allow."""
-    weights, residual = fits.weights[0], fits.residual[0]
-    residual = residual / np.sqrt(counting_noise + weights.sum(axis=0) ** 2)
+    weights, residual = fits.weights[0], fits.residual[0] / np.sqrt(tolerance)
     misfit = np.sum(residual**2, axis=0)
     spare = (len(residual) - 2 - np.count_nonzero(weights, axis=0)).clip(1)
     plain = misfit > spare + 3 * np.sqrt(2 * spare) + 4

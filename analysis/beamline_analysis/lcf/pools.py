@@ -28,19 +28,23 @@ class Pools:
         The counting noise of one pixel of each pool.
     size : (pool,) array
         The number of pixels in each.
+    noise_share : (pool,) array
+        The share of `variance` that is left in each mean.
     """
 
     energy_ev: Floats
     spectra: Floats
     variance: Floats
     size: Floats
+    noise_share: Floats
 
 
 def pool(energy_ev: Floats, sample: Sample, noise_scale: float, seed: int) -> Pools | None:
     """Group the pixels of a sample without NaN by the shape of their spectra; None if none has a signal yet."""
-    if len(energy_ev) < 2 or not sample.values.size:
+    if len(energy_ev) < 2 or not sample.values.size or not np.ptp(sample.values, axis=0).any():
         return None
-    weights = 1 / sample.variance.mean(axis=1).clip(1e-30)
+    variance = sample.variance.mean(axis=1, dtype=float)
+    weights = 1 / variance.clip(1e-4 * variance.max())
     root = np.sqrt(weights / weights.sum())
     whiten = (np.eye(len(root)) - np.outer(root, root)) * np.sqrt(weights / noise_scale)  # and remove the constant
     few = whiten @ sample.around[:, :: sample.around.shape[1] // _CLUSTERED_PIXELS + 1]
@@ -63,8 +67,13 @@ def pool(energy_ev: Floats, sample: Sample, noise_scale: float, seed: int) -> Po
     centres, _ = kmeans(shapes[:: len(chosen) // _CLUSTERED_PIXELS + 1], min(_N_POOLS, len(chosen)), seed)
     labels = ((centres**2).sum(axis=1) / 2 - shapes @ centres.T).argmin(axis=1)
 
-    members = np.zeros((len(power), len(centres)), np.float32)
+    labels = np.unique(labels, return_inverse=True)[1]
+    size = np.bincount(labels).astype(float)
+    members = np.zeros((len(power), len(size)), np.float32)
     members[chosen, labels] = 1
-    size = np.bincount(labels, minlength=len(centres))
-    spectra, variance = ((part @ members)[:, size > 0] / size[size > 0] for part in (sample.values, sample.variance))
-    return Pools(energy_ev, spectra, noise_scale * variance.clip(1e-3 / weights[:, None]), size[size > 0].astype(float))
+    spectra, variance = (part @ members / size for part in (sample.values, sample.variance))
+    # Pixels that went by their own spectra took some noise along, in the few directions that sorted them.
+    sorted_noise = (unlike @ members / size) ** 2 * len(project) / len(energy_ev)
+    return Pools(
+        energy_ev, spectra, noise_scale * variance.clip(1e-3 / weights[:, None]), size, 1 / size + sorted_noise
+    )

@@ -1,0 +1,69 @@
+import h5py
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from scipy import ndimage
+
+from beamline_analysis import InputError, analyze, blocks
+from beamline_analysis.dask_runner import dask_runner
+from beamline_analysis.formats import open_stack
+from support import toy
+
+
+@pytest.fixture
+def stacks(tmp_path, monkeypatch):
+    """The result for a drifting stack in memory, and that stack on disk, cut into many blocks."""
+    stack = toy.fluorescence(toy.weights((96, 70)))
+    stack.data[7:] = ndimage.shift(stack.data[7:], (0, 3, -2), order=0, mode="nearest")
+    with h5py.File(tmp_path / "stack.h5", "w") as file:
+        file["data"] = stack.data
+    expected = analyze(stack, toy.library())
+    assert np.abs(expected.shift_px).max() > 2
+    monkeypatch.setattr(blocks, "_BLOCK_PIXELS", 1)
+    monkeypatch.setattr(blocks, "_BLOCK_READINGS", 1)
+    on_disk = open_stack(tmp_path / "stack.h5", stack.energy_ev)
+    return expected, type(stack)(on_disk.energy_ev, on_disk.data, signal="fluorescence")
+
+
+def assert_equal_results(result, expected):
+    np.testing.assert_array_equal(np.array(result.images), np.array(expected.images))
+    np.testing.assert_allclose(result.lcf.weights, expected.lcf.weights, atol=1e-3)
+    np.testing.assert_array_equal(result.lcf.dominant, expected.lcf.dominant)
+    np.testing.assert_allclose(result.nnma.maps, expected.nnma.maps, rtol=1e-4, atol=1e-4)
+    np.testing.assert_allclose(result.nnma.spectra, expected.nnma.spectra, rtol=1e-4, atol=1e-4)
+
+
+def test_the_local_scheduler_gives_the_in_memory_result(stacks):
+    expected, on_disk = stacks
+    with dask_runner() as runner:
+        assert_equal_results(analyze(on_disk, toy.library(), runner=runner), expected)
+
+
+def test_a_cluster_gives_the_in_memory_result_although_it_loses_a_worker(stacks):
+    expected, on_disk = stacks
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with (
+        LocalCluster(**options) as cluster,
+        Client(cluster) as client,
+        dask_runner(cluster.scheduler_address) as runner,
+    ):
+        killed = []
+
+        def losing_a_worker(parts, jobs, take):
+            def take_and_kill(number, results):
+                take(number, results)
+                if not killed:
+                    killed.append(cluster.workers[0].process.process._process)
+                    killed[0].kill()
+
+            runner(parts, jobs, take_and_kill)
+
+        before = set(client.nthreads())
+        assert_equal_results(analyze(on_disk, toy.library(), runner=losing_a_worker), expected)
+        assert killed
+        assert before - set(client.nthreads())
+
+
+def test_a_wrong_address_is_a_clear_error():
+    with pytest.raises(InputError, match="no Dask scheduler answers"), dask_runner("nonsense://127.0.0.1:1"):
+        pass

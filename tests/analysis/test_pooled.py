@@ -1,0 +1,111 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from beamline_analysis import Analysis, AnalysisOptions, Library, analyze, read_stack
+from beamline_analysis.adaptive import next_energy
+from support import toy
+
+LIBRARY = toy.library()
+OPTIONS = AnalysisOptions(components=0, signal="fluorescence")
+
+
+def codes(snapshot):
+    return [caveat.code for caveat in snapshot.caveats]
+
+
+@pytest.mark.parametrize("counts", [30, 400, 100_000])
+def test_it_finds_the_phases_present_and_beats_the_plain_fit(counts):
+    stack, truth = toy.fluorescence(counts=counts), toy.weights()
+    pooled, plain = (analyze(stack, LIBRARY, replace(OPTIONS, fit=fit)) for fit in ("pooled", "nnls"))
+    assert tuple(np.flatnonzero(pooled.lcf.present)) == toy.PRESENT
+    assert codes(pooled) == []
+    assert toy.wrong(pooled.lcf, truth) <= toy.wrong(plain.lcf, truth) + 0.001
+    assert np.linalg.norm(pooled.lcf.weights - counts * truth) < np.linalg.norm(plain.lcf.weights - counts * truth)
+    assert 0.7 < np.mean(pooled.lcf.chi_square[truth.sum(axis=0) > 0.3]) < 1.5
+
+
+def test_a_specimen_with_no_spatial_order_is_not_blurred():
+    truth = np.moveaxis(np.eye(5)[np.random.default_rng(0).choice(toy.PRESENT, (40, 55))], -1, 0)
+    snapshot = analyze(toy.fluorescence(truth), LIBRARY, OPTIONS)
+    assert tuple(np.flatnonzero(snapshot.lcf.present)) == toy.PRESENT
+    assert toy.wrong(snapshot.lcf, truth) < 0.005
+
+
+def test_one_small_grain_is_found_in_an_image_far_larger_than_the_sample():
+    truth = toy.weights((600, 700))
+    truth[3, 20:23, 30:33] = 1
+    snapshot = analyze(toy.fluorescence(truth, counts=2000), LIBRARY, OPTIONS)
+    assert (snapshot.lcf.dominant[20:23, 30:33] == 3).all()
+    assert np.count_nonzero(snapshot.lcf.dominant == 3) < 30
+
+
+def test_a_sloping_background_is_fitted():
+    stack = toy.fluorescence()
+    stack.data[:] += np.random.default_rng(1).poisson(
+        np.linspace(200, 50, 70) * (7180 - toy.ENERGY_EV[:, None, None]) / 90
+    )
+    lcf = analyze(stack, LIBRARY, OPTIONS).lcf
+    assert len(lcf.background) == 2
+    assert tuple(np.flatnonzero(lcf.present)) == toy.PRESENT
+
+
+def test_twin_references_are_flagged():
+    twins = Library((*LIBRARY.names, "copy"), LIBRARY.energy_ev, [*LIBRARY.spectra, LIBRARY.spectra[2] * 1.001])
+    (caveat,) = analyze(toy.fluorescence(), twins, OPTIONS).caveats
+    assert caveat.code == "indistinguishable"
+    assert "copy" in caveat.message
+    assert "ferrous" in caveat.message
+
+
+def test_an_adaptive_scan_of_a_clear_specimen_stops_early_with_the_right_map():
+    candidates = np.arange(7092.0, 7176)
+    frames = {frame.energy_ev: frame for frame in toy.fluorescence(None, candidates, counts=20_000).frames()}
+    with Analysis(LIBRARY, OPTIONS) as analysis:
+        taken = [7100, 7118, 7128, 7160]
+        for energy_ev in taken:
+            analysis.add(frames[energy_ev])
+        while (advice := next_energy(analysis.snapshot(), candidates, 20 - len(taken))).energy_ev:
+            assert advice.energy_ev not in taken
+            taken.append(advice.energy_ev)
+            analysis.add(frames[advice.energy_ev])
+        assert "certain enough" in advice.reason
+        assert len(taken) < 12
+        assert toy.wrong(analysis.finish().lcf, toy.weights()) < 0.01
+
+
+@pytest.fixture(scope="module")
+def simulated(twin, tmp_path_factory):
+    """The twin's library, stack and truth."""
+    folder = tmp_path_factory.mktemp("twin")
+    twin.make(folder, twin.fe_library(), twin.fe_energies(), twin.PHASES, "Fe(III)PO4", seed=0)
+    return (
+        Library(*twin.fe_library()),
+        read_stack(folder / "stack.tiff", folder / "energies.txt"),
+        np.load(folder / "truth.npz"),
+    )
+
+
+def at(stack, energy_ev):
+    frames = np.abs(stack.energy_ev[:, None] - energy_ev).argmin(axis=0)
+    return replace(stack, energy_ev=stack.energy_ev[frames], data=stack.data[frames])
+
+
+def test_a_phase_missing_from_the_library_is_flagged_and_marked(twin, simulated):
+    library, stack, truth = simulated
+    for subset in (stack, at(stack, twin.PAPER_EV)):
+        assert codes(analyze(subset, library, OPTIONS)) == []
+        snapshot = analyze(subset, library.pick([name for name in library.names if name != "Pyrite"]), OPTIONS)
+        pyrite = truth["phase"] == "Pyrite"
+        assert "missing-phase" in codes(snapshot)
+        assert snapshot.lcf.unexplained[truth["particle"] & pyrite].mean() > 0.9
+        assert snapshot.lcf.unexplained[truth["particle"] & ~pyrite].mean() < 0.1
+
+
+@pytest.mark.parametrize("offset_ev", [-9, 5])
+def test_an_energy_offset_is_found(simulated, offset_ev):
+    library, stack, _ = simulated
+    snapshot = analyze(replace(stack, energy_ev=stack.energy_ev + offset_ev), library, OPTIONS)
+    assert snapshot.lcf.offset_ev == pytest.approx(offset_ev - 0.3, abs=0.15)  # the twin is itself 0.3 eV off
+    assert codes(snapshot) == ["offset"]
