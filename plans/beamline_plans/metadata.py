@@ -1,14 +1,21 @@
-"""What our plans write into a run, and how to read it back. docs/formats.md describes it for other programs."""
+"""What our plans write into a run, and how to read it back. docs/plans.md describes it for other programs.
+
+A user's image plan may open runs of its own, nested in ours. The start document of each then holds, under
+INNER_KEY, the `run` (our uid), `frame_number` and `requested_ev` that it was opened for. When the image is done, our
+frame event follows with no image in it, and its IMAGE_RUN is the uid of the inner run that holds the image, under
+`image_key` and in that run's own layout. An inner run that no frame event names was cut short or served to align.
+"""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from beamline_analysis.errors import InputError
 from beamline_analysis.frames import Signal
 
 FORMAT_VERSION = 1
 START_KEY = "energy_stack"
+INNER_KEY = "energy_stack_frame"
 
 # One event per frame. A survey frame holds only the rows and columns in its event.
 FRAME_STREAM = "primary"
@@ -24,6 +31,7 @@ REQUESTED_EV = "requested_ev"
 READBACK_EV = "readback_ev"
 BEAM_OK = "beam_ok"  # 0 for a spoiled frame, which is stored and not analysed
 ELAPSED_S = "elapsed_s"  # beamline time since the run began, which a simulator runs faster than the clock
+IMAGE_RUN = "image_run"  # only when the image is in an inner run
 SURVEY_ROWS = "survey_rows"
 SURVEY_COLUMNS = "survey_columns"
 
@@ -31,7 +39,7 @@ SURVEY_COLUMNS = "survey_columns"
 ROW_NUMBER = "row_number"
 ROW_VALUES = "row_values"
 
-# Data keys of decision events.
+# Data keys of decision events, which also hold FRAME_NUMBER.
 DECISION_EV = "decision_ev"  # 0 for a decision to stop
 DECISION_REASON = "decision_reason"
 
@@ -60,6 +68,9 @@ class StackMetadata:
         How the energies were chosen: at least `method` and `candidates_ev`, the full scan that they replace.
     resumes : str, optional
         The uid of the run that this one continues.
+    strategy : {"fixed", "adaptive", "survey"}
+        Unless it is "fixed", `energies_ev` is the fallback list, and its length is the budget. A survey first takes
+        a survey frame at each of the selection's `candidates_ev`.
     """
 
     stack_id: str
@@ -75,6 +86,7 @@ class StackMetadata:
     dwell_s: float | None = None
     selection: dict[str, Any] | None = None
     resumes: str | None = None
+    strategy: Literal["fixed", "adaptive", "survey"] = "fixed"
 
     def to_start(self) -> dict[str, Any]:
         """Return the entry for a start document."""

@@ -1,0 +1,3 @@
+from .beamline import SimBeamline as SimBeamline
+from .faults import Faults as Faults
+from .specimen import Specimen as Specimen

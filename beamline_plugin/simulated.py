@@ -1,0 +1,56 @@
+"""The simulator as a beamline that the plans can drive."""
+
+from typing import Literal, get_args
+
+from beamline_analysis.errors import InputError
+from beamline_plans import (
+    BeamCheck,
+    Beamline,
+    FlatFieldCamera,
+    FlyRows,
+    Grid,
+    PointRaster,
+    Scanner,
+    Setup,
+    Shutter,
+    Timing,
+)
+from beamline_sim import SimBeamline
+
+Mode = Literal["scanner", "fly", "raster", "camera"]
+
+
+def simulated_beamline(sim: SimBeamline, image: Mode = "scanner") -> Beamline:
+    """Return a simulator's devices with its shutter, beam check, clock and overheads.
+
+    Parameters
+    ----------
+    sim : SimBeamline
+    image : {"scanner", "fly", "raster", "camera"}
+        How an image is taken. "scanner" is the quickest to simulate, and "fly" previews each row.
+
+    Examples
+    --------
+    ``b = simulated_beamline(SimBeamline("fe")); RE(energy_stack(b.detectors, b.mono, energies, setup=b.setup))``
+    """
+    if image not in get_args(Mode):
+        raise InputError(f"image is {image!r}; choose from {', '.join(get_args(Mode))}")
+    grid = Grid(sim.y, sim.x, sim.shape, sim.pixel_um)
+    fly = FlyRows(grid, sim.dwell_s, velocity=sim.x.velocity, n_points=sim.row_detector.n_points)
+    detector, stub = {
+        "scanner": (sim.detector, Scanner(sim.detector.window)),
+        "fly": (sim.row_detector, fly),
+        "raster": (sim.point_detector, PointRaster(grid, sim.dwell_s, snake=True)),
+        "camera": (sim.camera, FlatFieldCamera(sim.coarse_x, 0.0, 2 * sim.shape[1] * sim.pixel_um[1])),
+    }[image]
+    beam = BeamCheck(sim.ring_current, minimum=10.0, recover_s=600.0, poll_s=30.0)
+    timing = Timing(
+        mono_ev_per_s=sim.mono.velocity.get(),
+        mono_settle_s=sim.mono.settle_s,
+        stage_um_per_s=sim.x.velocity.get(),
+        stage_settle_s=sim.x.settle_s,
+        shutter_s=sim.shutter.travel_s,
+        readout_s=sim.readout_s,
+    )
+    setup = Setup(image=stub, shutter=Shutter(sim.shutter), beam=beam, clock=sim.clock)
+    return Beamline(sim.name, [detector], sim.mono, setup, tuple(sim.candidates_ev.tolist()), timing)

@@ -1,0 +1,189 @@
+"""One run of a stack, and the taking of each frame in it."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import bluesky.plan_stubs as bps
+import bluesky.preprocessors as bpp
+import numpy as np
+from bluesky.protocols import Readable
+from bluesky.utils import MsgGenerator
+
+from beamline_analysis.errors import InputError
+from beamline_analysis.frames import Subgrid
+
+from . import metadata as keys
+from .events import Events
+from .interruptions import Interruptions
+from .moves import ScanError, move, name_of
+from .nesting import nested
+from .setup import Setup
+from .shot import Hook, Shot
+
+logger = logging.getLogger(__name__)
+
+_MAX_RETAKES = 10
+
+
+class Acquisition:
+    """The run of one stack. The plans are loops over `frame`, and a beamline can write its own.
+
+    Parameters
+    ----------
+    detectors : sequence of Readable
+    mono : Movable and Readable
+    setup : Setup
+    stack : StackMetadata
+    """
+
+    def __init__(self, detectors: Sequence[Readable[Any]], mono: Any, setup: Setup, stack: keys.StackMetadata) -> None:
+        self.detectors, self.mono, self.setup, self.stack = list(detectors), mono, setup, stack
+        self.interruptions = Interruptions(self._shut_now)
+        self.events = Events(self.interruptions)
+        self._uid = ""
+        self._began = 0.0
+        self._offset_um = np.zeros(2)
+        self._beam_was_lost = False
+
+    def run(self, loop: Callable[[], MsgGenerator[Any]], md: Mapping[str, Any]) -> MsgGenerator[str]:
+        """Stage, open the run, run `loop()`, and close the shutter whatever happens. Return the run's uid."""
+
+        def opened() -> MsgGenerator[None]:
+            self._began = self.setup.clock.now()
+            yield from bpp.contingency_wrapper(loop(), except_plan=self._shut_after)
+
+        def note_uid(name: str, start: Mapping[str, Any]) -> None:
+            self._uid = self._uid or start["uid"]
+
+        motors = [name_of(motor) for motor in (self.mono, *self.setup.stub.motors())]
+        start = {
+            "detectors": [name_of(detector) for detector in self.detectors],
+            "motors": motors,
+            "num_points": len(self.stack.energies_ev),
+            "hints": {"dimensions": [([keys.READBACK_EV], keys.FRAME_STREAM)]},
+            **self.stack.to_start(),
+            **md,
+        }
+        plan = bpp.run_wrapper(opened(), md=start)
+        plan = bpp.stage_wrapper(plan, [] if self.setup.stub.stages_detectors else self.detectors)
+        yield from self.interruptions.watch(bpp.subs_wrapper(plan, {"start": [note_uid], "all": [self.events]}))
+        return self._uid
+
+    def frame(self, number: int, energy_ev: float, subgrid: Subgrid | None = None) -> MsgGenerator[None]:
+        """Take and store one good frame, however often the beam drops or the scan is paused.
+
+        Parameters
+        ----------
+        number : int
+            The frame's place in its stream.
+        energy_ev : float
+        subgrid : Subgrid, optional
+            The rows and columns of a survey frame.
+        """
+        setup, n_spoiled = self.setup, 0
+        while True:
+            yield from bps.checkpoint()
+            shot = self._shot(int(number), float(energy_ev), subgrid)
+            stored: list[int] = []
+            pauses = self.interruptions.count
+            finished = yield from self.interruptions.attempt(self._take(shot, stored))
+            if stored and self.events.count > stored[0] and not shot.faults:
+                break
+            if finished and not shot.faults:  # A plan that is only being listed saves nothing.
+                break
+            if self.interruptions.count == pauses:
+                n_spoiled += 1
+                logger.warning("the image at %g eV was spoiled; taking it again", energy_ev)
+            if n_spoiled > (setup.beam.max_retakes if setup.beam else _MAX_RETAKES):
+                raise ScanError(f"the image at {energy_ev:g} eV was spoiled {n_spoiled} times; resume with steady beam")
+        self._check_keys()
+        for hook in setup.after_image:
+            yield from self.interruptions.complete(lambda hook=hook: self._hook(hook, shot))  # type: ignore[misc]
+
+    def _shot(self, number: int, energy_ev: float, subgrid: Subgrid | None) -> Shot:
+        shared = self._offset_um, self.setup.shutter, self.setup.timeout_s, self.events, self.interruptions
+        return Shot(energy_ev, number, self._uid, self.detectors, self.stack, subgrid, *shared)
+
+    def _take(self, shot: Shot, stored: list[int]) -> MsgGenerator[None]:
+        """Make one attempt. Just before saving, put the number of events so far in `stored`."""
+        setup = self.setup
+        if setup.beam is not None:
+            yield from setup.beam.wait(setup.clock, was_lost=self._beam_was_lost)
+            self._beam_was_lost = False
+        yield from self._move_energy(shot.energy_ev)
+        for hook in setup.before_image:
+            yield from self._hook(hook, shot)
+        readback_ev = yield from self._read_energy(shot.energy_ev)
+        image = yield from self._expose(shot)
+        values = {
+            **image.values,
+            keys.FRAME_NUMBER: shot.number,
+            keys.REQUESTED_EV: shot.energy_ev,
+            keys.READBACK_EV: readback_ev,
+            keys.BEAM_OK: int(not shot.faults),
+            keys.ELAPSED_S: float(setup.clock.now() - self._began),
+        }
+        if shot.subgrid is not None:
+            values |= {keys.SURVEY_ROWS: shot.subgrid.rows, keys.SURVEY_COLUMNS: shot.subgrid.columns}
+        stored.append(self.events.count)
+        stream = keys.FRAME_STREAM if shot.subgrid is None else keys.SURVEY_STREAM
+        yield from self.events.emit(stream, values, image.devices)
+
+    def _expose(self, shot: Shot) -> MsgGenerator[Any]:
+        beam = self.setup.beam
+        yield from shot.set_shutter(opened=True)
+        if beam is None:
+            image = yield from self.setup.stub.take(shot)
+        else:
+            with beam.watching(shot.faults):
+                was_on = yield from beam.is_on()
+                image = yield from self.setup.stub.take(shot)
+                if not (was_on and (yield from beam.is_on())):
+                    shot.faults.append("no beam")
+            self._beam_was_lost = bool(shot.faults)
+        yield from shot.set_shutter(opened=False)
+        return image
+
+    def _move_energy(self, energy_ev: float) -> MsgGenerator[None]:
+        setup = self.setup
+        from_ev = (yield from self._read_energy(energy_ev)) if setup.backlash_ev else energy_ev
+        for stop_ev in setup.stops_ev(from_ev, energy_ev):
+            if setup.move_energy is None:
+                yield from move(self.mono, stop_ev / setup.ev_per_unit, setup.timeout_s)
+            else:
+                yield from nested(setup.move_energy(stop_ev), {})
+        if (plate := setup.zone_plate) is not None:
+            yield from move(plate.motor, plate.position_at(energy_ev), setup.timeout_s)
+
+    def _read_energy(self, default_ev: float) -> MsgGenerator[float]:
+        scale = self.setup.ev_per_unit
+        return float((yield from bps.rd(self.mono, default_value=default_ev / scale))) * scale
+
+    def _hook(self, hook: Hook, shot: Shot) -> MsgGenerator[Any]:
+        return nested(hook(shot), {})
+
+    def _check_keys(self) -> None:
+        """Stop after the first frame, and not after a night, if the analysis could not find its data."""
+        stack = self.stack
+        for found in (self.events.data_keys.get(stream) for stream in (keys.FRAME_STREAM, keys.SURVEY_STREAM)):
+            for key in (stack.image_key, stack.i0_key, *stack.channel_keys.values()):
+                if found and key and key not in found and keys.IMAGE_RUN not in found:
+                    raise InputError(f"no detector gives {key!r}; choose from {', '.join(sorted(found))}")
+
+    def _shut_now(self) -> None:
+        """Close the shutter as the scan pauses, when no message can be sent."""
+        if (shutter := self.setup.shutter) is not None:
+            try:
+                shutter.device.set(shutter.closed)
+            except Exception:
+                logger.exception("could not close %s for the pause", name_of(shutter.device))
+
+    def _shut_after(self, error: Exception) -> MsgGenerator[None]:
+        """Close the shutter after a failure, without letting a second failure hide the first."""
+        if (shutter := self.setup.shutter) is not None:
+            try:
+                yield from move(shutter.device, shutter.closed, self.setup.timeout_s)
+            except Exception as second:  # noqa: BLE001 - any failure here must be told, and must not propagate
+                logger.error("%s may still be open: %s", name_of(shutter.device), second)
+                error.add_note(f"{name_of(shutter.device)} could not be closed, and may still be open")

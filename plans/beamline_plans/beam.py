@@ -1,0 +1,96 @@
+"""The shutter, and whether there is beam."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import bluesky.plan_stubs as bps
+from bluesky.protocols import Movable, Readable
+from bluesky.utils import MsgGenerator
+
+from .clock import Clock
+from .moves import ScanError, name_of
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Shutter:
+    """A shutter, and the values that open and close it. It is open only while an image is taken."""
+
+    device: Movable[Any]
+    open: Any = 1
+    closed: Any = 0
+
+
+@dataclass(frozen=True)
+class BeamCheck:
+    """How to tell that there is beam. An image taken without it is stored as spoiled, and taken again.
+
+    Attributes
+    ----------
+    signal : Readable
+        One number that does not depend on the shutter, such as the ring current. If it can be subscribed to, it is
+        also watched during the image.
+    minimum : float
+        The lowest reading that counts as beam.
+    recover_s : float
+        How long the beam must be back before the scan goes on, for the optics to warm.
+    poll_s : float
+        The time between readings while waiting.
+    max_wait_s : float
+        The scan fails after waiting this long.
+    max_retakes : int
+        The scan fails if one frame is spoiled more often than this.
+    """
+
+    signal: Readable[Any]
+    minimum: float
+    recover_s: float = 0.0
+    poll_s: float = 1.0
+    max_wait_s: float = 24 * 3600.0
+    max_retakes: int = 10
+
+    def is_on(self) -> MsgGenerator[bool]:
+        """Read whether there is beam now."""
+        return bool((yield from bps.rd(self.signal, default_value=self.minimum)) >= self.minimum)
+
+    def wait(self, clock: Clock, *, was_lost: bool) -> MsgGenerator[None]:
+        """Wait for beam, and if it was lost, until it has been back for `recover_s`."""
+        began = clock.now()
+        ready = began + (self.recover_s if was_lost else 0.0)
+        while not (on := (yield from self.is_on())) or clock.now() < ready:
+            if not on and not was_lost:
+                was_lost = True
+                logger.warning("%s is below %g; waiting for beam", name_of(self.signal), self.minimum)
+            if clock.now() - began > self.max_wait_s + self.recover_s:
+                raise ScanError(
+                    f"{name_of(self.signal)} did not stay above {self.minimum:g} in {self.max_wait_s:g} s of "
+                    "waiting; resume the scan when the beam is back"
+                )
+            yield from clock.sleep(self.poll_s)
+            if not on:
+                ready = clock.now() + self.recover_s
+
+    @contextmanager
+    def watching(self, drops: list[float]) -> Iterator[None]:
+        """Append every low reading to `drops`, so that a dump that ends within the image is noticed too."""
+
+        def note(readings: Mapping[str, Any] | None = None, *, value: Any = None, **_: Any) -> None:
+            values = [value] if readings is None else [reading["value"] for reading in readings.values()]
+            drops.extend(v for v in values if v is not None and not v >= self.minimum)
+
+        signal: Any = self.signal
+        if hasattr(signal, "subscribe_reading"):  # ophyd-async
+            signal.subscribe_reading(note)
+        elif hasattr(signal, "SUB_VALUE"):  # ophyd, which would otherwise begin with a cached value
+            signal.subscribe(note, run=False)
+        else:
+            yield
+            return
+        try:
+            yield
+        finally:
+            signal.clear_sub(note)

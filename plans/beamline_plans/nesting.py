@@ -1,0 +1,37 @@
+"""Running a user's plan, which may open runs of its own, inside our run."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import bluesky.preprocessors as bpp
+from bluesky.utils import Msg, MsgGenerator
+
+_RUN_KEY = "energy_stack_inner"
+
+
+def nested(plan: MsgGenerator[Any], md: Mapping[str, Any]) -> MsgGenerator[tuple[Any, str | None]]:
+    """Run `plan`, adding `md` to each run that it opens. Return its result, and its last run's uid if any."""
+    inside = False
+    uids: list[str] = []
+
+    def route(message: Msg) -> Msg:
+        # Outside its own run the plan's messages go to ours, so that a hook can add a stream to it.
+        nonlocal inside
+        if message.command == "open_run":
+            message = message._replace(kwargs={**message.kwargs, **md})
+        if message.run is not None or not (inside or message.command == "open_run"):
+            return message
+        inside = message.command != "close_run"
+        return message._replace(run=_RUN_KEY)
+
+    def note(message: Msg) -> tuple[MsgGenerator[Any] | None, None]:
+        return (_noting(message, uids.append) if message.command == "open_run" else None), None
+
+    result = yield from bpp.plan_mutator(bpp.msg_mutator(plan, route), note)
+    return result, uids[-1] if uids else None
+
+
+def _noting(message: Msg, note: Callable[[str], None]) -> MsgGenerator[Any]:
+    uid = yield message
+    note(uid)
+    return uid
