@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Floats
+from ..arrays import Array, Floats
+from ..compiled import kernel
 
 MIN_ROWS = 20
 """An image with fewer rows is a set of lines, and is followed along x alone."""
@@ -61,7 +62,6 @@ class Patch:
             source.append(slice(start + first * self.bin, start + last * self.bin))
             target.append(slice(first, last))
         out[tuple(target)] = _bin(image[tuple(source)], self.bin)
-        out[np.isinf(out)] = np.nan
         return out
 
 
@@ -79,22 +79,51 @@ def _bin(image: Floats, size: int) -> Floats:
     return total(np.where(valid, image, 0)) / np.where(counts > size**2 / 2, counts, np.nan)
 
 
+def despike(image: Array) -> Floats:
+    """Return a copy in which hot, dead and masked pixels, alone or in pairs, follow their neighbours in the row."""
+    image = np.asarray(image, np.float32)
+    noise = _noise(image)
+    clean = _despike_rows(image, 4 * noise)
+    if noise == 0 and len(image) >= MIN_ROWS:  # sparse counts, among which a chance cluster would pass for a grain
+        clean = _despike_rows(clean.T, 0).T
+    return clean
+
+
+def _despike_rows(image: Floats, threshold: float) -> Floats:
+    source = np.ascontiguousarray(image).view()
+    source.flags.writeable = False  # so that writable and read-only images share one compiled kernel
+    out = np.empty_like(source)
+    _replace_spikes(source, np.float32(threshold), np.full(source.shape[1] + 4, np.nan, np.float32), out)
+    return out
+
+
+@kernel
+def _replace_spikes(image: Floats, threshold: np.float32, line: Floats, out: Floats) -> None:
+    for y in range(len(image)):
+        row, clean = image[y], out[y]
+        for x in range(row.size):
+            line[x + 2] = row[x] if abs(row[x]) < np.inf else np.nan
+        for x in range(row.size):
+            # The middle two of the four neighbours: NaN only if both on one side are masked.
+            a, b, centre, c, d = line[x], line[x + 1], line[x + 2], line[x + 3], line[x + 4]
+            one, other = np.maximum(np.fmin(a, b), np.fmin(c, d)), np.minimum(np.fmax(a, b), np.fmax(c, d))
+            middle = (one + other) / 2
+            clean[x] = centre if abs(centre - middle) <= threshold + 2.5 * abs(one - other) else middle
+
+
 def extract_detail(image: Floats) -> Floats:
-    """Return a band-passed image without spikes, stripes or ramps; NaN near its edges and near masked areas.
+    """Return a band-passed image without stripes or ramps; NaN near its edges and near masked areas.
 
     The scale is such that the mean square and the variance of the noise in the image's pixels add up to one.
     So a clear image has a mean square near one, and a blank image counts for little beside it.
     """
-    noise = _noise(image)
-    clean = _despike(image, noise)
+    noise, clean = _noise(image), image.copy()
     if len(image) < MIN_ROWS:
         detail = _blur(clean, _SMOOTH, 1) - _blur(clean, _BACKGROUND, 1)
     else:
         if noise > 0:  # lines of one value are padding, left by an earlier alignment
             clean[:, (image == image[len(image) // 2]).all(0)] = np.nan
-            clean[(image.T == image.T[image.shape[1] // 2]).all(0)] = np.nan
-        else:  # sparse counts, among which a chance cluster would pass for a grain
-            clean = np.ascontiguousarray(_despike(clean.T, 0).T)
+            clean[(image == image[:, [image.shape[1] // 2]]).all(1)] = np.nan
         np.copyto(clean[1:-1], (clean[:-2] + clean[2:]) / 2, where=np.isnan(clean[1:-1]))
         detail = _blur(clean, _SMOOTH, 0, 1) - _blur(clean, _BACKGROUND, 0, 1)
     valid = np.isfinite(detail)
@@ -127,7 +156,8 @@ def extent(detail: Floats) -> float:
 
 def _noise(image: Floats) -> float:
     """Estimate the standard deviation of the noise from second differences along a sample of rows."""
-    steps = np.abs(np.diff(image[:: 1 + len(image) // 48], 2, axis=1))
+    with np.errstate(invalid="ignore"):  # infinite readings
+        steps = np.abs(np.diff(image[:: 1 + len(image) // 48], 2, axis=1))
     steps = steps[np.isfinite(steps)]
     rank = 2 * steps.size // 3
     return float(np.partition(steps, rank)[rank]) / 2.37 if steps.size else 0.0  # that quantile for unit noise
@@ -139,13 +169,3 @@ def _blur(image: Floats, weights: Floats, *axes: int) -> Floats:
     for axis in axes:
         image = correlate1d(image, weights, axis, mode="constant", cval=np.nan)
     return image
-
-
-def _despike(image: Floats, noise: float) -> Floats:
-    """Replace hot, dead and masked pixels, alone or in pairs, by the middle of their four neighbours in the row."""
-    padded = np.full((len(image), image.shape[1] + 4), np.nan, np.float32)
-    padded[:, 2:-2] = image
-    smaller, larger = np.fmin(padded[:, :-1], padded[:, 1:]), np.fmax(padded[:, :-1], padded[:, 1:])
-    one, other = np.maximum(smaller[:, :-3], smaller[:, 3:]), np.minimum(larger[:, :-3], larger[:, 3:])
-    middle = (one + other) / 2
-    return np.where(np.abs(image - middle) <= 4 * noise + 2.5 * np.abs(one - other), image, middle)

@@ -165,7 +165,9 @@ def _newton_step(frame: Floats, patterns: Floats, seen: Mask) -> tuple[Floats, F
     curvatures, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
     votes = (vectors.T.astype(np.float32) @ probes) * residual
     curvatures = np.maximum(curvatures, 1e-12)
-    errors = np.sqrt(_SPECKLE * np.einsum("ij,ij->i", votes, votes) + 1e-12) / curvatures
+    by_column = votes.reshape(2, *frame.shape).sum(1)  # stripes along y err together
+    spread = np.maximum(_SPECKLE * np.square(votes).sum(1), _SPECKLE**0.5 * np.square(by_column).sum(1))
+    errors = np.sqrt(spread + 1e-12) / curvatures
     return vectors.T, votes.sum(1) / curvatures, np.hypot(errors, 0.005)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..arrays import Floats
-from .features import Patch, extent, extract_detail, noise_power, richness
+from .features import Patch, despike, extent, extract_detail, noise_power, richness
 from .interpolation import shift_image
 from .matching import Match, Template
 
@@ -28,6 +28,7 @@ class _Level:
     """A patch, its template, and the current frame's detail as cut at a whole-pixel offset."""
 
     patch: Patch
+    least_rank: int = 1  # how many directions a match must determine
     template: Template = field(init=False)
     detail: Floats = field(init=False)
     offset: Floats = field(init=False)
@@ -45,7 +46,7 @@ class _Level:
     def improve(self, known: Match, tolerance_px: float) -> Match:
         """Combine what is known of the shift, in pixels, with what this level measures, unless the two conflict."""
         found = self.template.match(self.detail, self.in_bins(known.shift))
-        if not found.information.any():
+        if np.linalg.matrix_rank(found.information) < self.least_rank:
             return known
         gained = found.information / self.patch.bin**2
         surprise = (found.shift - self.in_bins(known.shift)) * self.patch.bin
@@ -68,12 +69,15 @@ class Specimen:
     ----------
     moving : bool
         Whether any frame has proved that the specimen moves. Until one has, every frame is placed at zero.
+    doubted : (2,) array, optional
+        The shift that the latest frame would have had, given that proof.
     """
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self.moving = False
+        self.doubted: Floats | None = None
         self._whole = _Level(Patch.whole(shape))
-        self._coarse = _Level(self._whole.patch.coarsen())
+        self._coarse = _Level(self._whole.patch.coarsen(), 2)  # in so few bins, any two sets of stripes look alike
         self._windows: list[_Level] = []
         self._richness = -1.0  # of the frame on which the windows were chosen
 
@@ -83,17 +87,17 @@ class Specimen:
         An image that matches nothing, or whose shift is in doubt, stays as `expected`. Unless the caller insists,
         it is then neither learned nor given any information, and can be tried again.
         """
+        image = despike(image)
         match, witnesses = self._measure(image, expected)
-        shift, in_doubt = _unless_chance(match, expected), False
+        shift, self.doubted = _unless_chance(match, expected), None
         if shift.any() and not self.moving:
             explained = max(level.explained(shift) for level in witnesses)
             self.moving = self._proves_motion(match, explained)
             if not self.moving:
-                # A template that learned the frames in doubt would creep along with a slow drift.
-                shift, in_doubt = np.zeros(2), explained > _NEW_PICTURE
-        if not insist and (in_doubt or not witnesses):
+                shift, self.doubted = np.zeros(2), shift if explained > _NEW_PICTURE else None
+        if not insist and (self.doubted is not None or not witnesses):
             return Match(expected, np.zeros((2, 2)))
-        if not in_doubt:
+        if self.doubted is None:  # or the template would creep along with a slow drift
             self._learn(image, shift)
         return Match(shift, match.information)
 
@@ -114,7 +118,9 @@ class Specimen:
         length = np.linalg.norm(match.shift) / self._whole.patch.bin
         if length > _FAR:
             return explained > _SAME_PICTURE and bool(length < extent(self._whole.detail))
-        sharp = bool(match.shift @ match.information @ match.shift > _BEYOND_DOUBT**2)
+        sharp = _is_within(match, self._coarse.patch.bin) and bool(
+            match.shift @ match.information @ match.shift > _BEYOND_DOUBT**2
+        )
         return explained > (2 * _NEW_PICTURE if sharp else _SAME_PICTURE)
 
     def _learn(self, image: Floats, shift: Floats) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..arrays import Floats
 from ..errors import InputError
-from .features import Patch, extract_detail, richness
+from .features import Patch, despike, extract_detail, richness
 from .specimen import SIGNIFICANT, SMALLEST_PX, Specimen
 
 
@@ -17,7 +17,8 @@ class DriftTracker:
     ----------
     shifts : dict
         The best (y, x) shift so far for each key, in pixels. A frame without contrast keeps the shift of the frame
-        before it, and is revised once, when a later frame shows how far the specimen went.
+        before it, and is revised once, when a later frame shows how far the specimen went. So is a frame whose shift
+        was in doubt, when a later one proves that the specimen moves.
     """
 
     def __init__(self) -> None:
@@ -25,6 +26,7 @@ class DriftTracker:
         self._specimen: Specimen | None = None
         self._latest: Floats = np.zeros(2)
         self._blank: list[Hashable] | None = None  # since the last measured frame, if there was one
+        self._doubted: dict[Hashable, tuple[float, float]] = {}
 
     def locate(self, key: Hashable, image: Floats) -> tuple[float, float]:
         """Return the (y, x) shift, in pixels, that puts `image` on the first frame.
@@ -39,6 +41,11 @@ class DriftTracker:
         self.forget(key)
         self._specimen = self._specimen or Specimen(image.shape)
         match = self._specimen.place(image, self._latest)
+        if self._specimen.doubted is not None:
+            self._doubted[key] = _as_pair(self._specimen.doubted)
+        elif self._specimen.moving:
+            self.shifts.update(self._doubted)
+            self._doubted.clear()
         if match.information.any():
             blank, self._blank = self._blank or [], []
             if np.linalg.norm(match.shift - self._latest) >= SMALLEST_PX:
@@ -52,6 +59,7 @@ class DriftTracker:
 
     def forget(self, key: Hashable) -> None:
         """Drop a frame's shift. The other shifts keep their origin."""
+        self._doubted.pop(key, None)
         if self.shifts.pop(key, None) is not None and self._blank and key in self._blank:
             self._blank.remove(key)
 
@@ -117,7 +125,7 @@ def _from_first(shifts: Floats, information: Floats) -> Floats:
 
 
 def _richness_of(image: Floats) -> float:
-    return richness(extract_detail(Patch.whole(image.shape).cut(image, np.zeros(2))))
+    return richness(extract_detail(Patch.whole(image.shape).cut(despike(image), np.zeros(2))))
 
 
 def _as_pair(shift: Floats) -> tuple[float, float]:
