@@ -56,11 +56,12 @@ class Library:
         energy_ev = np.asarray(energy_ev, dtype=float)
         return np.asarray((energy_ev >= low - slack) & (energy_ev <= high + slack))
 
-    def sample(self, energy_ev: ArrayLike, offset_ev: float = 0.0) -> Floats:
+    def sample(self, energy_ev: ArrayLike, offset_ev: float | Floats = 0.0) -> Floats:
         """Interpolate the spectra to (reference, energy), and refuse energies that the library does not cover.
 
         `offset_ev` is how much higher the beamline reads than the library. It holds the end values over the few
-        eV that it uncovers, so that the set of fitted energies does not depend on it.
+        eV that it uncovers, so that the set of fitted energies does not depend on it. An array of offsets gives
+        (reference, offset, energy).
         """
         energy_ev = np.atleast_1d(np.asarray(energy_ev, dtype=float))
         if not (covered := self.covers(energy_ev)).all():
@@ -68,7 +69,11 @@ class Library:
                 f"{energy_ev[~covered][0]:g} eV is outside the references' range, {self.energy_ev[0]:g} to "
                 f"{self.energy_ev[-1]:g} eV; leave it out or give wider references"
             )
-        return np.array([np.interp(energy_ev - offset_ev, self.energy_ev, spectrum) for spectrum in self.spectra])
+        wanted_ev = energy_ev - np.asarray(offset_ev)[..., None]
+        position = np.interp(wanted_ev, self.energy_ev, np.arange(self.energy_ev.size))
+        below = np.minimum(position.astype(int), self.energy_ev.size - 2)
+        lower, upper = self.spectra.take(below, axis=1), self.spectra.take(below + 1, axis=1)
+        return np.asarray(lower + (position - below) * (upper - lower))
 
     def pick(self, names: Sequence[str]) -> Self:
         """Return a library of the named references alone, in that order."""

@@ -1,32 +1,28 @@
 """The one analysis path. A live scan, a stored run and a file all become frames and come through here."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
-from types import TracebackType
+from functools import partial
+from math import prod
 from typing import Self
 
 import numpy as np
 
 from .absorbance.calibration import Calibration
 from .absorbance.planes import Plane
-from .arrays import Array
-from .blocks import Blocks, Job, Runner, run_on_threads
-from .components.model import ComponentModel, ComponentTracker, learn_components
+from .arrays import Ints
+from .blocks import Block, Blocks, Job, Result, Runner, run_on_threads
+from .components.stage import ComponentFitter
 from .errors import InputError
 from .frames import Frame
-from .jobs import CompletionJob, ComponentJob
 from .lcf.fitter import PhaseFitter
-from .lcf.trust import phase_caveats
 from .library import Library
 from .options import AnalysisOptions
+from .remarks import caveats, notes
 from .sample import Sample, Sampler
-from .snapshot import Caveat, ComponentMaps, PhaseMaps, Snapshot
-from .solver import nnls
+from .snapshot import Snapshot
 from .stack import Stack
 from .survey import SurveyModel, learn_survey
-
-_TRUSTED_OD = 1.5
-_NOTABLE_SHARE = 0.001
 
 
 class Analysis:
@@ -54,8 +50,8 @@ class Analysis:
         self._sampler = Sampler()
         self._blocks = Blocks(keep_sums=True)
         self._phases = library and PhaseFitter(library, self._options, final=False)
-        self._components = ComponentTracker(self._options, library)
-        self._latest: Snapshot | None = None
+        self._components = ComponentFitter(self._options, library)
+        self._dominant: Ints | None = None
 
     def add(self, frame: Frame) -> None:
         """Take a frame, and leave the work for the next snapshot."""
@@ -78,7 +74,7 @@ class Analysis:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+    def __exit__(self, *error: object) -> None:
         self.close()
 
     def _solve(self, final: bool) -> Snapshot:
@@ -109,82 +105,54 @@ class Analysis:
         )
         if planes and snapshot.masked_fraction < 1:
             snapshot = self._with_maps(snapshot, planes, Sample.of(digests))
-        self._latest = replace(snapshot, notes=(*snapshot.notes, *_notes(snapshot)))
-        return self._latest
+        return replace(snapshot, notes=(*snapshot.notes, *notes(snapshot)))
 
     def _with_maps(self, snapshot: Snapshot, planes: list[Plane], sample: Sample) -> Snapshot:
-        final, blocks = snapshot.final, Blocks(self._runner) if snapshot.final else self._blocks
-        fitter = self._library and PhaseFitter(self._library, self._options, final) if final else self._phases
-        fit = None
+        """Learn the models from the sample, and then make all their maps in one pass over the blocks."""
+        final = snapshot.final
+        blocks = Blocks(self._runner) if final else self._blocks
+        fitter, fit = self._fitter(snapshot), None
         jobs: dict[str, Job] = {}
-        if fitter and self._covers(snapshot):
-            noise_scale = sample.noise_scale(self._images.counts_photons)
-            fit = fitter.prepare(planes, sample, noise_scale, self._channels() if final else {})
+        if fitter:
+            channels = self._images.mean_channels() if final and self._options.fit == "mpis" else {}
+            fit = fitter.prepare(planes, sample, sample.noise_scale(self._images.counts_photons), channels)
             jobs["lcf"] = fit.job
-        if components := self._learn_components(snapshot, sample):
-            jobs["nnma"] = ComponentJob(components.spectra, components.map_penalty)
+        if components := self._components.prepare(snapshot.energy_ev, sample, prod(planes[0].image.shape), final):
+            jobs["nnma"] = components
         if snapshot.survey is not None:
-            jobs["survey"] = CompletionJob(snapshot.survey)
+            jobs["survey"] = partial(_complete, snapshot.survey)
         results = blocks.run(planes, jobs)
 
-        lcf = None
         if fitter and fit:
-            # A grain too small for the sample shows in the misfit, and gets its hearing at once or with the next frame.
+            # A grain too small for the sample shows in the misfit, and is heard at once or with the next frame.
             fitter.suspect(fit, results["lcf"].maps["chi_square"])
-            if final and (second := fitter.reconsider(fit, planes, sample, noise_scale)):
+            if final and (second := fitter.reconsider(fit, planes, sample)):
                 del results["lcf"]
                 fit, results = second, results | blocks.run(planes, {"lcf": second.job})
             lcf = fit.phase_maps(results["lcf"].maps)
-        caveats = [
-            *snapshot.caveats,
-            *_thickness_caveats(snapshot, sample),
-            *(phase_caveats(lcf, final) if lcf else ()),
-        ]
-        nnma = completed = None
+            snapshot = replace(snapshot, lcf=lcf, change=_change(self._dominant, lcf.dominant))
+            self._dominant = lcf.dominant
         if components:
-            nnma = ComponentMaps(components.names, components.spectra, results["nnma"].maps["maps"], components)
-            if final and not components.converged:
-                caveats.append(Caveat("unconverged", f"NNMA was still improving after {components.iterations} steps."))
+            snapshot = replace(snapshot, nnma=components.component_maps(results["nnma"]))
         if snapshot.survey is not None:
-            no_pixels = snapshot.survey.complete(snapshot.energy_ev, np.zeros((len(planes), 1, 1)))
-            completed = replace(no_pixels, maps=results["survey"].maps["maps"])
-        change = _change(self._latest and self._latest.lcf, lcf)
-        return replace(snapshot, lcf=lcf, nnma=nnma, completed=completed, change=change, caveats=tuple(caveats))
+            empty = snapshot.survey.complete(snapshot.energy_ev, np.zeros((len(planes), 1, 1)))
+            snapshot = replace(snapshot, completed=replace(empty, maps=results["survey"].maps["maps"]))
+        return replace(snapshot, caveats=(*snapshot.caveats, *caveats(snapshot, sample)))
 
-    def _covers(self, snapshot: Snapshot) -> bool:
-        """Return whether there is a frame to fit. A finished stack without one has the wrong library."""
-        assert self._library is not None
-        covered = self._library.covers(snapshot.energy_ev).any()
-        if snapshot.final and not covered:
-            self._library.sample(snapshot.energy_ev)
-        return bool(covered)
-
-    def _learn_components(self, snapshot: Snapshot, sample: Sample) -> ComponentModel | None:
-        frames, pixels = sample.complete
-        if self._options.components == 0 or not pixels.any():
+    def _fitter(self, snapshot: Snapshot) -> PhaseFitter | None:
+        if self._library is None:
             return None
-        energy_ev, values = snapshot.energy_ev[frames], sample.take(frames, pixels).values
-        n_pixels = round(np.prod(snapshot.images[0].shape) * pixels.mean())
-        if snapshot.final:
-            model = learn_components(energy_ev, values, n_pixels, self._options, self._library)
-        else:
-            model = self._components.update(energy_ev, values, n_pixels)
-        if frames.all():
-            return model
-        # A frame that is mostly masked did not shape the components, but still has its place in their spectra.
-        spectra = np.empty((len(model.spectra), len(frames)))
-        spectra[:, frames] = model.spectra
-        spectra[:, ~frames] = nnls(nnls(model.spectra, values), sample.take(~frames, pixels).values.T)
-        return replace(model, spectra=spectra)
+        if not self._library.covers(snapshot.energy_ev).any():
+            if snapshot.final:
+                self._library.sample(snapshot.energy_ev)  # raises: this is the wrong library
+            return None
+        return PhaseFitter(self._library, self._options, final=True) if snapshot.final else self._phases
 
     def _learn_survey(self) -> SurveyModel | None:
         if len(self._survey.frames) < 2:
             return None
         planes = self._survey.planes(final=True)
         return learn_survey(np.array([p.energy_ev for p in planes]), np.array([p.image.ravel() for p in planes]))
-
-    def _channels(self) -> dict[str, Array]:
-        return self._images.mean_channels() if self._options.fit == "mpis" else {}
 
 
 def analyze(
@@ -208,31 +176,14 @@ def analyze(
     return replace(snapshot, notes=(*stack.notes, *snapshot.notes)) if isinstance(stack, Stack) else snapshot
 
 
-def _change(before: PhaseMaps | None, after: PhaseMaps | None) -> float | None:
-    if before is None or after is None or before.dominant.shape != after.dominant.shape:
+def _complete(survey: SurveyModel, block: Block) -> Result:
+    data = np.array([block.own(block.read(plane)) for plane in block.planes])
+    completed = survey.complete(np.array([plane.energy_ev for plane in block.planes]), data)
+    return Result({"maps": completed.maps.astype(np.float32)})
+
+
+def _change(before: Ints | None, after: Ints) -> float | None:
+    if before is None or before.shape != after.shape:
         return None
-    with_signal = np.count_nonzero((before.dominant >= 0) | (after.dominant >= 0))
-    return np.count_nonzero(before.dominant != after.dominant) / with_signal if with_signal else None
-
-
-def _thickness_caveats(snapshot: Snapshot, sample: Sample) -> Iterator[Caveat]:
-    # Processed data may be on any scale, so it counts as optical density only on the user's word.
-    is_density = snapshot.signal == "transmission" or snapshot.options.signal == "absorbance"
-    if is_density and (share := (sample.values > _TRUSTED_OD).any(axis=0).mean()) > _NOTABLE_SHARE:
-        yield Caveat(
-            "thick",
-            f"Optical density passes {_TRUSTED_OD} in {share:.1%} of the pixels. Peaks flatten there, which biases "
-            "the fit.",
-        )
-
-
-def _notes(snapshot: Snapshot) -> Iterator[str]:
-    if snapshot.masked_fraction:
-        yield f"{100 * snapshot.masked_fraction:.2g}% of the readings are masked: invalid, not scanned or out of view."
-    if snapshot.library is not None and not (covered := snapshot.library.covers(snapshot.energy_ev)).all():
-        low, high = snapshot.library.energy_ev[[0, -1]]
-        listed = ", ".join(f"{energy:.1f}" for energy in snapshot.energy_ev[~covered])
-        yield (
-            f"The references cover {low:g} to {high:g} eV, "
-            f"so the fit leaves out {np.count_nonzero(~covered)} of the energies: {listed} eV."
-        )
+    with_signal = np.count_nonzero((before >= 0) | (after >= 0))
+    return float(np.count_nonzero(before != after) / with_signal) if with_signal else None

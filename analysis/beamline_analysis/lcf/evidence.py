@@ -54,14 +54,15 @@ class Evidence:
         axes = np.linalg.qr(whiten @ background_terms(library, energy_ev).T)[0]
         self._project = np.array([whiten - axes[:, :n] @ axes[:, :n].T @ whiten for n in (1, 2)])
         self._data = self._project @ pools.spectra
-        self._library, self._energy_ev = library, energy_ev
-        self._bases: dict[tuple[int, bool], Floats] = {}
+        spectra = library.sample(energy_ev, OFFSET_STEP_EV * np.arange(-MAX_OFFSET_STEPS, MAX_OFFSET_STEPS + 1))
+        # (reference, offset, frame), and a last reference of zeros that pads the shorter hypotheses.
+        self._spectra = np.vstack([spectra / self._sizes[:, None, None], np.zeros_like(spectra[:1])])
         self._costs: dict[Hypothesis, float] = {}
         self.counting_noise = np.mean(whiten**2 @ pools.variance, axis=0) * pools.noise_share
         # The thickness squared. A fit's weights would do, but they run wild when energies are few.
-        self.power = np.sum(self._data[0] ** 2, axis=0) / np.mean(np.sum(self._basis(0, False) ** 2, axis=1)).clip(
-            1e-30
-        )
+        self.power = np.sum(self._data[0] ** 2, axis=0) / np.mean(
+            np.sum((self._spectra[:-1, MAX_OFFSET_STEPS] @ self._project[0].T) ** 2, axis=1)
+        ).clip(1e-30)
         self.usual = self.explicable = 1.0
         self._noise = self.tolerance(_OWN_ERROR**2)
 
@@ -85,11 +86,12 @@ class Evidence:
 
     def fit(self, hypotheses: Sequence[Hypothesis]) -> Fits:
         """Fit every pool under each hypothesis, in one call to the solver."""
-        n_terms, (n_frames, n_pools) = max(len(h.references) for h in hypotheses), self._data.shape[1:]
-        bases = np.zeros((len(hypotheses), n_terms, n_frames))
-        for basis, hypothesis in zip(bases, hypotheses, strict=True):
-            basis[: len(hypothesis.references)] = self._basis(*hypothesis[1:])[sorted(hypothesis.references)]
-        data = self._data[[int(hypothesis.slope) for hypothesis in hypotheses]]
+        n_terms, n_pools = max(len(h.references) for h in hypotheses), self._data.shape[2]
+        rows = np.array([sorted(h.references) + [-1] * (n_terms - len(h.references)) for h in hypotheses])
+        steps, slopes = np.array([hypothesis[1:] for hypothesis in hypotheses]).T
+        bases, data = self._spectra[rows, MAX_OFFSET_STEPS + steps[:, None]], self._data[slopes]
+        for slope, project in enumerate(self._project):
+            bases[slopes == slope] = np.tensordot(bases[slopes == slope], project, (2, 1))
         linear = (bases @ data).transpose(1, 0, 2).reshape(n_terms, -1)
         weights = solve_nonnegative(bases @ bases.mT, linear, group=np.arange(len(bases)).repeat(n_pools))
         weights = weights.reshape(n_terms, -1, n_pools).transpose(1, 0, 2)
@@ -118,9 +120,3 @@ class Evidence:
         unlikely_offset = 3 * np.log1p((steps / self._usual_steps) ** 2)
         price = _PRICE_OF_A_REFERENCE * (n_references + slope) + _PRICE_OF_A_WEIGHT * n_weights
         return np.asarray(misfit + price + unlikely_offset)
-
-    def _basis(self, offset_steps: int, slope: bool) -> Floats:
-        if (offset_steps, slope) not in self._bases:
-            spectra = self._library.sample(self._energy_ev, offset_steps * OFFSET_STEP_EV) / self._sizes[:, None]
-            self._bases[offset_steps, slope] = spectra @ self._project[int(slope)].T
-        return self._bases[offset_steps, slope]

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..absorbance.planes import Plane
 from ..arrays import Array, Floats, Mask
+from ..compiled import map_threads
 from ..library import Library
 from ..options import AnalysisOptions
 from ..sample import SAMPLE_PIXELS, Sample
@@ -112,11 +113,11 @@ class PhaseFitter:
         # Earlier suspects stay a while, or a phase would be forgotten as soon as it was fitted.
         self._suspects = np.concatenate([np.setdiff1d(worst, self._suspects), self._suspects])[:_MAX_SUSPECTS]
 
-    def reconsider(self, fit: PhaseFit, planes: Sequence[Plane], sample: Sample, noise_scale: float) -> PhaseFit | None:
+    def reconsider(self, fit: PhaseFit, planes: Sequence[Plane], sample: Sample) -> PhaseFit | None:
         """Return another fit if the suspects call for one."""
         if not self._suspects.size:
             return None
-        second = self.prepare(planes, sample, noise_scale, {})
+        second = self.prepare(planes, sample, fit.job.rules.noise_scale, {})
         if (findings := second.model.findings) and findings.unexplained.any():
             return second
         return second if (second.model.present != fit.model.present).any() else None
@@ -161,11 +162,10 @@ def _error_gram(model: PhaseModel, energy_ev: Floats, basis: Floats, weights: Fl
 
 
 def _among_all(maps: Floats, present: Mask, masked: Mask) -> Floats:
-    """Give the absent references maps of zeros, which take no memory until they are written to."""
+    """Give the absent references maps too: zero, and NaN where masked."""
     if present.all():
         return maps
-    every = np.zeros((len(present), *masked.shape), np.float32)
-    every[present] = maps
-    if masked.any():
-        every[:, masked] = np.nan
+    every, absent = np.empty((len(present), *masked.shape), np.float32), np.where(masked, np.float32(np.nan), 0)
+    sources = dict(zip(np.flatnonzero(present), maps, strict=True))
+    map_threads(lambda phase: np.copyto(every[phase], sources.get(phase, absent)), range(len(present)))
     return every
