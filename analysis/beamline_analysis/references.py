@@ -137,12 +137,15 @@ def _usual_fit(spectrum: Spectrum) -> EdgeFit:
 
 
 def _steepest_rise(energy_ev: Floats, values: Floats) -> float:
-    """Return the edge energy. The rise is taken across a core-hole width, so that noise and glitches do not count."""
+    """Return the edge energy: where the slope is greatest, after glitches are removed and noise is smoothed."""
     padded = np.pad(values, 1, mode="edge")
-    values = np.median([padded[:-2], padded[1:-1], padded[2:]], axis=0)
-    half_width = energy_ev[0] / 10_000
-    rise = np.interp(energy_ev + half_width, energy_ev, values) - np.interp(energy_ev - half_width, energy_ev, values)
-    return float(energy_ev[2 + rise[2:-2].argmax()])
+    rises = np.gradient(np.median([padded[:-2], padded[1:-1], padded[2:]], axis=0))
+    steps = np.gradient(energy_ev)
+    width_ev = (min(np.percentile(steps, 2), 1) + min(energy_ev[0] / 25_000, 1)) / 2
+    near = np.interp(np.add.outer([-width_ev, width_ev], energy_ev[2:-2]), energy_ev, np.cumsum(rises) - rises / 2)
+    steepest = energy_ev[2 + np.argsort(near[0] - near[1])[:50]]
+    lorentzian = 1 / (1 + ((energy_ev - steepest[:, None]) / width_ev) ** 2)
+    return float(steepest[np.argmax(lorentzian @ rises / (lorentzian @ steps))])
 
 
 def _edge_curves(spectrum: Spectrum, fit: EdgeFit) -> tuple[Floats, Floats, float]:
@@ -185,6 +188,6 @@ def _resampling_error(spectrum: Spectrum, grid: Floats) -> Floats:
 
 
 def _some(names: Sequence[str], total: int) -> str:
-    if len(names) == total > 1:
+    if len(names) == total > 2:
         return f"all {total} references"
     return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")

@@ -32,10 +32,13 @@ def infer_signal(stack: Stack) -> Signal:
     if np.unique(energy_ev).size >= 3 and readings.size:
         bands, noise = _bands(readings / beam)
         counted = bool(np.all(readings == np.round(readings)) or np.percentile(readings, 99) > _LARGEST_ABSORBANCE)
-        if _rises_at_edge(energy_ev, bands, noise, counted):
+        rest = np.arange(energy_ev.size) != energy_ev.argmin()
+        if not _rises_at_edge(energy_ev, bands, noise, counted):
+            if _darkens_at_edge(energy_ev, bands, noise):
+                return "transmission"
+        # Transmission also seems to rise if the beam was weak for the lowest energy alone.
+        elif not (counted and _darkens_at_edge(energy_ev[rest], bands[:, rest], noise)):
             return "fluorescence" if counted or stack.i0 is not None else "absorbance"
-        if _darkens_at_edge(energy_ev, bands, noise):
-            return "transmission"
     raise InputError(
         "neither the file nor an absorption edge in the data tells what the stack holds; "
         "give --signal transmission, fluorescence or absorbance"
@@ -56,7 +59,7 @@ def _sample(stack: Stack) -> tuple[Floats, Floats, Floats]:
     # A frame that is blank or was cut short says nothing, and must not cost the others their pixels.
     finite = np.isfinite(readings)
     usable = (beam > 0) & (finite.sum(axis=1) >= 0.7 * finite.sum(axis=1).max())
-    usable &= np.nan_to_num(readings).any(axis=1) | (stack.energy_ev[frames] <= np.median(stack.energy_ev))
+    usable &= np.nan_to_num(readings).any(axis=1)
     pixels = finite[usable].all(axis=0) & (readings[usable] != 0).any(axis=0)
     return stack.energy_ev[frames[usable]], readings[usable][:, pixels], beam[usable, None]
 

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from beamline_analysis.errors import InputError
-from beamline_analysis.references import EdgeFit, Spectrum
-
+from ..errors import InputError
+from ..references import EdgeFit, Spectrum
 from .guard import MAX_TEXT_BYTES, check_text_size
 from .units import to_ev
 

@@ -8,10 +8,9 @@ from typing import Literal
 
 import numpy as np
 
-from beamline_analysis.arrays import Floats
-from beamline_analysis.errors import InputError
-from beamline_analysis.references import Spectrum
-
+from ..arrays import Floats
+from ..errors import InputError
+from ..references import Spectrum
 from .atomic import replacing
 from .table import NotATableError, Table, read_table
 from .units import to_ev
@@ -26,8 +25,8 @@ _NOT_ABSORPTION = re.compile(r"(?im)^#.*(output_filetype:|saving .* as ).*(chi\(
 _FORMULA = r"[=+\-@]"
 
 
-def read_columns(path: Path) -> list[Spectrum]:
-    """Read the one spectrum of a file, named after it, or a spectrum from each labelled column."""
+def read_columns(path: Path, notes: list[str]) -> list[Spectrum]:
+    """Read the one spectrum of a file, named after it, or a spectrum from each labelled column. Add to `notes`."""
     table = read_table(path)
     width = table.values.shape[1]
     if width < 2:
@@ -41,6 +40,10 @@ def read_columns(path: Path) -> list[Spectrum]:
     final = path.suffix.lower() == ".nor" or re.search(r"(?i)output_filetype:.*normalized", table.header)
     if one := _one_spectrum(columns):
         return [Spectrum(path.stem, energy_ev, *one)]
+    if left_out := ", ".join(filter(None, table.left_out)):
+        notes.append(f"Left out the columns of {path.name} that hold no numbers: {left_out}.")
+    if missing := np.count_nonzero(~np.isfinite(table.values)):
+        notes.append(f"Skipped the empty or infinite cells of {path.name}: {missing}.")
     if width > 2:
         columns = _named_columns(table, columns)
     return [
@@ -58,6 +61,13 @@ def _one_spectrum(columns: list[tuple[str, Floats]]) -> tuple[Floats, Literal["r
     def find(labels: tuple[str, ...]) -> Floats | None:
         return next((by_label[label] for label in labels if label in by_label), None)
 
+    first, *others = by_label
+    known = {*_NORMALISED, *_ABSORPTION}
+    if first not in known and find(_INCIDENT) is None and (named := known.intersection(others)):
+        raise InputError(
+            f"has the columns {first!r} and {min(named)!r}, so it could be one spectrum or several; "
+            f"rename {min(named)!r} or remove the others"
+        )
     if (values := find(_NORMALISED)) is not None:
         return values, "final"
     if (values := find(_ABSORPTION)) is not None:

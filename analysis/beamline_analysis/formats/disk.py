@@ -10,8 +10,7 @@ from typing import Any, Self, SupportsIndex
 import numpy as np
 from numpy.typing import DTypeLike
 
-from beamline_analysis.arrays import Array
-
+from ..arrays import Array
 from .guard import MAX_DISK_BYTES, check_stack, reading
 
 
@@ -65,7 +64,7 @@ class DiskStack:
         wanted = frames, slice(height - bottom, height - top) if self.flip[0] else slice(top, bottom), slice(None)
         with reading(self.path, "stack"), self._open() as stored:
             block = stored[tuple(wanted[self.axes.index(axis)] for axis in range(3))].transpose(self.axes)
-        block = np.flip(block, [axis for axis, flipped in enumerate(self.flip, 1) if flipped])
+        block = np.flip(block, tuple(axis for axis, flipped in enumerate(self.flip, 1) if flipped))
         if self.gain is not None:
             block = block * np.array(self.gain[frames])[:, None, None]
         return np.ascontiguousarray(block, self.dtype)

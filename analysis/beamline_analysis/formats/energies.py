@@ -7,11 +7,10 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from beamline_analysis.arrays import Floats
-from beamline_analysis.errors import InputError
-from beamline_analysis.options import I0Spectrum
-from beamline_analysis.references import Spectrum
-
+from ..arrays import Floats
+from ..errors import InputError
+from ..options import I0Spectrum
+from ..references import Spectrum
 from .atomic import replacing
 from .guard import MAX_TEXT_BYTES, check_size, reading
 from .table import read_table

@@ -5,10 +5,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from beamline_analysis.arrays import Floats
-from beamline_analysis.errors import InputError
-from beamline_analysis.snapshot import Snapshot
-
+from ..arrays import Floats
+from ..errors import InputError
+from ..snapshot import Snapshot
 from . import hdf5
 from .atomic import replacing
 from .disk import DiskStack

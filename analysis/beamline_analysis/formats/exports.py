@@ -7,10 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from beamline_analysis.arrays import Array, Floats
-from beamline_analysis.errors import InputError
-from beamline_analysis.snapshot import Snapshot
-
+from ..arrays import Array, Floats
+from ..errors import InputError
+from ..snapshot import Snapshot
 from .columns import write_csv, write_xdi
 from .energies import write_energies
 from .exchange import write_exchange

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import DTypeLike
 
-from beamline_analysis.errors import InputError
+from ..errors import InputError
 
 MAX_TEXT_BYTES = 64_000_000
 MAX_REFERENCES = 2_000

@@ -7,10 +7,9 @@ from typing import Any, cast, get_args
 import h5py
 import numpy as np
 
-from beamline_analysis.arrays import Array, Floats
-from beamline_analysis.errors import InputError
-from beamline_analysis.frames import Signal
-
+from ..arrays import Array, Floats
+from ..errors import InputError
+from ..frames import Signal
 from .disk import DiskStack
 from .guard import MAX_MEMORY_BYTES, MAX_TEXT_BYTES, check_size
 from .scan import Scan, choose

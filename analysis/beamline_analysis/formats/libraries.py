@@ -6,10 +6,9 @@ from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 
-from beamline_analysis.errors import InputError
-from beamline_analysis.library import Library
-from beamline_analysis.references import Spectrum, build_library
-
+from ..errors import InputError
+from ..library import Library
+from ..references import Spectrum, build_library
 from .athena import read_athena
 from .columns import read_columns
 from .guard import MAX_REFERENCES, reading
@@ -39,7 +38,7 @@ def read_library(*paths: str | Path, names: Sequence[str] | None = None) -> Libr
     notes: list[str] = []
     for path in map(Path, paths):
         with reading(path, "reference spectrum"):
-            spectra += _read_folder(path, notes) if path.is_dir() else _read_file(path)
+            spectra += _read_folder(path, notes) if path.is_dir() else _read_file(path, notes)
             _check_count(len(spectra))
     by_name = _by_unique_name(spectra, notes)
     for name in names or ():
@@ -49,8 +48,8 @@ def read_library(*paths: str | Path, names: Sequence[str] | None = None) -> Libr
     return build_library([by_name[name] for name in names or by_name], notes)
 
 
-def _read_file(path: Path) -> list[Spectrum]:
-    return read_athena(path) if path.suffix.lower() == ".prj" else read_columns(path)
+def _read_file(path: Path, notes: list[str]) -> list[Spectrum]:
+    return read_athena(path) if path.suffix.lower() == ".prj" else read_columns(path, notes)
 
 
 def _read_folder(folder: Path, notes: list[str]) -> list[Spectrum]:
@@ -62,13 +61,13 @@ def _read_folder(folder: Path, notes: list[str]) -> list[Spectrum]:
     for path in files:
         with reading(path, "reference spectrum"):
             try:
-                spectra += _read_file(path)
+                spectra += _read_file(path, notes)
             except NotATableError:
                 skipped.add(path)
     if not spectra:
         raise InputError(f"holds no reference spectra; give a folder of {', '.join(_SUFFIXES)} files")
     if skipped:
-        listed = ", ".join(sorted(path.name for path in skipped)[:5]) + (", ..." if len(skipped) > 5 else "")
+        listed = ", ".join(sorted(path.name for path in skipped)[:5]) + (" and more" if len(skipped) > 5 else "")
         notes.append(f"Skipped what is not a reference in {folder.name}: {listed}.")
     return spectra
 

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from beamline_analysis.errors import InputError
-
+from ..errors import InputError
 from .guard import check_stack, read_text
 from .scan import Scan
 from .units import to_ev

@@ -6,10 +6,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from beamline_analysis.arrays import Array, Floats
-from beamline_analysis.errors import InputError
-from beamline_analysis.snapshot import Snapshot
-
+from ..arrays import Array, Floats
+from ..errors import InputError
+from ..snapshot import Snapshot
 from . import hdf5
 from .atomic import replacing
 from .disk import DiskStack

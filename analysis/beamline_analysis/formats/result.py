@@ -10,13 +10,12 @@ from typing import Any
 import h5py
 import numpy as np
 
-from beamline_analysis.arrays import Floats
-from beamline_analysis.errors import InputError
-from beamline_analysis.library import Library
-from beamline_analysis.options import AnalysisOptions
-from beamline_analysis.snapshot import Caveat, CompletedStack, ComponentMaps, PhaseMaps, Snapshot
-
-from . import hdf5, ncb
+from ..arrays import Floats
+from ..errors import InputError
+from ..library import Library
+from ..options import AnalysisOptions
+from ..snapshot import Caveat, CompletedStack, ComponentMaps, PhaseMaps, Snapshot
+from . import hdf5, ncb, sdf
 from .atomic import replacing
 from .disk import DiskStack
 from .guard import reading
@@ -112,9 +111,7 @@ def _files_of(path: Path) -> Iterator[Path]:
         return
     yield path
     if path.suffix.lower() == ".hdr":
-        from .sdf import image_files
-
-        yield from image_files(path)
+        yield from sdf.image_files(path)
     elif path.suffix.lower() == ".ncb":
         yield ncb.description_file(path)
 

@@ -7,11 +7,10 @@ from typing import cast
 
 import numpy as np
 
-from beamline_analysis.arrays import Array, Floats
-from beamline_analysis.errors import InputError
-from beamline_analysis.frames import Signal
-from beamline_analysis.stack import Stack
-
+from ..arrays import Array, Floats
+from ..errors import InputError
+from ..frames import Signal
+from ..stack import Stack
 from .disk import DiskStack
 
 Images = Array | DiskStack
@@ -114,5 +113,5 @@ def _adjust(images: Images, flip: tuple[bool, bool], gain: Floats | None) -> Arr
     dtype = images.dtype if gain is None else np.result_type(images.dtype, np.float32)
     if isinstance(images, DiskStack):
         return cast(Array, replace(images, dtype=dtype, flip=flip, gain=None if gain is None else tuple(gain.tolist())))
-    images = np.flip(images, [axis for axis, flipped in enumerate(flip, 1) if flipped])
+    images = np.flip(images, tuple(axis for axis, flipped in enumerate(flip, 1) if flipped))
     return np.ascontiguousarray(images if gain is None else images * gain[:, None, None], dtype)

@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from beamline_analysis.arrays import Array, Floats
-from beamline_analysis.compiled import kernel
-from beamline_analysis.errors import InputError
-
-from .guard import check_size, check_stack, check_text_size, read_text, reading
+from ..arrays import Array, Floats
+from ..errors import InputError
+from .guard import check_size, check_stack, read_text, reading
 from .scan import I0_CHANNEL, RING_CHANNEL, Scan, choose, first_detector, say_choice
 from .units import to_ev, um_per
+from .xim import read_xim
 
 _TOKEN = re.compile(r'"[^"]*"|[{}()=]|[^\s{}()=;,"]+')
 
@@ -75,7 +74,8 @@ def image_files(path: Path) -> list[Path]:
 
 def _structure(tokens: Iterator[str]) -> dict[str, Any]:
     """Parse ``name = value;`` pairs up to the closing brace."""
-    fields, name = {}, ""
+    fields: dict[str, Any] = {}
+    name = ""
     for token in tokens:
         if token == "}":
             return fields
@@ -102,7 +102,8 @@ def _value(token: str, tokens: Iterator[str]) -> Any:
 
 
 def _positions(axis: dict[str, Any]) -> Floats:
-    return np.array(axis["Points"], dtype=float) * (um_per(axis.get("Unit", "um")) or np.nan)
+    scale: float = um_per(axis.get("Unit", "um")) or np.nan
+    return np.array(axis["Points"], dtype=np.float64) * scale
 
 
 def _take(channels: dict[str, Array], pattern: re.Pattern[str]) -> Array | None:
@@ -125,55 +126,12 @@ def _logged_current(header: dict[str, Any], taken: list[int], region: int) -> Fl
 
 
 def _read_images(files: list[Path], height: int, width: int) -> Array:
-    images = np.empty((len(files), height, width), np.float32)
+    images = np.full((len(files), height, width), np.nan, np.float32)
     for image, file in zip(images, files, strict=True):
         with reading(file, "image"):
-            check_text_size(file.stat().st_size)
-            count = _parse_image(np.frombuffer(file.read_bytes(), np.uint8), image)
-            if count < 0:  # Exponents and the like, which are rare, or an image of another size.
-                values = np.loadtxt(file, np.float32, ndmin=2, encoding="utf-8-sig")
-                if values.shape[1] != width or len(values) > height:
-                    raise InputError(f"has {values.shape} pixels but the header says {image.shape}; copy it again")
-                image[: len(values)], count = values, values.size
-            if count < image.size and (file != files[-1] or len(files) == 1):
-                raise InputError(f"is truncated, with {count} of {image.size} pixels; copy it again")
-            image.ravel()[count:] = np.nan
+            rows = read_xim(file, width)
+            # Only the frame during which a scan was stopped may lack rows.
+            if len(rows) > height or (len(rows) < height and (file != files[-1] or len(files) == 1)):
+                raise InputError(f"has {len(rows)} full rows but the header says {height}; is it truncated?")
+            image[: len(rows)] = rows
     return images
-
-
-@kernel
-def _parse_image(text: Array, image: Array) -> int:
-    """Fill `image` from rows of plain decimals. Return the number of pixels read, or -1 for any other text."""
-    height, width = image.shape
-    row = column = position = 0
-    while position < text.size:
-        byte = text[position]
-        if byte <= 32:
-            if byte == 10 and column:
-                if column < width:
-                    return -1
-                row, column = row + 1, 0
-            position += 1
-            continue
-        sign = -1.0 if byte == 45 else 1.0
-        position += byte == 45
-        value, digits, point = 0, 0, -1
-        while position < text.size and text[position] > 32:
-            byte = text[position]
-            if 48 <= byte <= 57:
-                value, digits = value * 10 + (byte - 48), digits + 1
-            elif byte == 46 and point < 0:
-                point = digits
-            else:
-                return -1
-            position += 1
-        if not 0 < digits <= 18 or row == height or column == width:
-            return -1
-        if position == text.size and (row, column) != (height - 1, width - 1):
-            break  # The file was cut, perhaps within this number.
-        image[row, column] = sign * value / _POWERS_OF_TEN[0 if point < 0 else digits - point]
-        column += 1
-    return int(row * width + column)
-
-
-_POWERS_OF_TEN = 10.0 ** np.arange(19)

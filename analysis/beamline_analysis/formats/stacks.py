@@ -7,10 +7,9 @@ import h5py
 import numpy as np
 from numpy.typing import ArrayLike
 
-from beamline_analysis.errors import InputError
-from beamline_analysis.stack import Stack
-
-from . import exchange, hdf5, ncb, nxstxm, result, tiff
+from ..errors import InputError
+from ..stack import Stack
+from . import exchange, hdf5, ncb, nxstxm, result, sdf, tiff
 from .energies import read_energies
 from .guard import check_size, reading
 from .scan import Scan
@@ -58,10 +57,11 @@ def open_stack(
     path = Path(path)
     with reading(path, "stack"):
         scan = _read_scan(path, channel, region)
-        if energies is None and scan.energy_ev is not None:
-            return scan.to_stack(scan.energy_ev)
-        if energies is None and not (energies := energy_list_beside(path)).is_file():
-            raise InputError("does not hold its energies; give a list with one per frame (--stack-energies)")
+        if energies is None:
+            if scan.energy_ev is not None:
+                return scan.to_stack(scan.energy_ev)
+            if not (energies := energy_list_beside(path)).is_file():
+                raise InputError("does not hold its energies; give a list with one per frame (--stack-energies)")
         listed = isinstance(energies, str | Path)
         energy_ev = read_energies(energies) if isinstance(energies, str | Path) else to_ev(energies)
         if energy_ev.size != len(scan.data):
@@ -84,10 +84,8 @@ def _read_scan(path: Path, channel: Choice, region: Choice) -> Scan:
         path = headers[0]
     suffix = path.suffix.lower()
     if suffix == ".hdr":
-        from .sdf import read_sdf  # It imports numba, which no other format needs.
-
         with reading(path, "STXM header"):
-            return read_sdf(path, channel, region)
+            return sdf.read_sdf(path, channel, region)
     if suffix in _HDF5_SUFFIXES or h5py.is_hdf5(path):
         with h5py.File(path) as file:
             return _read_hdf5(path, file, channel, region)

@@ -10,10 +10,9 @@ from typing import Any, get_args
 import numpy as np
 import tifffile
 
-from beamline_analysis.arrays import Array
-from beamline_analysis.errors import InputError
-from beamline_analysis.frames import Signal
-
+from ..arrays import Array
+from ..errors import InputError
+from ..frames import Signal
 from .atomic import replacing
 from .guard import check_stack, reading
 from .scan import Scan

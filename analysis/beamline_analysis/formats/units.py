@@ -5,8 +5,8 @@ import re
 import numpy as np
 from numpy.typing import ArrayLike
 
-from beamline_analysis.arrays import Floats
-from beamline_analysis.errors import InputError
+from ..arrays import Floats
+from ..errors import InputError
 
 _LOWEST_EV, _HIGHEST_EV = 10, 200_000
 _UM_PER_UNIT = {"nm": 1e-3, "um": 1.0, "µm": 1.0, "μm": 1.0, "\\u00b5m": 1.0, "micron": 1.0, "mm": 1e3, "m": 1e6}

@@ -1,0 +1,113 @@
+import csv
+import hashlib
+from dataclasses import asdict, replace
+
+import h5py
+import numpy as np
+import pytest
+import tifffile
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from beamline_analysis.errors import InputError
+from beamline_analysis.formats import (
+    EXPORT_KINDS,
+    export,
+    read_image,
+    read_library,
+    read_result,
+    read_stack,
+    result,
+    write_result,
+)
+from support.files import full_snapshot, write_sdf
+
+NAMES = st.lists(st.text(st.sampled_from('aé鉄 =/"\n')), min_size=2, max_size=2, unique=True)
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 99), st.tuples(*[st.integers(1, 6)] * 3), NAMES)
+def test_a_result_reads_back_as_it_was_written(tmp_path_factory, seed, shape, names):
+    path, snapshot = tmp_path_factory.getbasetemp() / "result.h5", full_snapshot(seed, shape, tuple(names))
+    write_result(path, snapshot)
+    np.testing.assert_equal(asdict(read_result(path)), asdict(snapshot))
+
+
+def test_a_result_without_frames_or_fits_reads_back(tmp_path):
+    empty = {"energy_ev": np.empty(0), "images": [], "shift_px": np.empty((0, 2)), "mean_spectrum": np.empty(0)}
+    absent = dict.fromkeys(["library", "lcf", "nnma", "completed", "change", "pixel_um"])
+    snapshot = replace(full_snapshot(), **empty, **absent, notes=(), caveats=())
+    write_result(tmp_path / "result.h5", snapshot)
+    np.testing.assert_equal(asdict(read_result(tmp_path / "result.h5")), asdict(snapshot))
+
+
+def test_a_large_results_images_are_read_on_demand(tmp_path, monkeypatch):
+    monkeypatch.setattr(result, "_LOADED_BYTES", 0)
+    write_result(tmp_path / "result.h5", snapshot := full_snapshot())
+    np.testing.assert_array_equal(list(read_result(tmp_path / "result.h5").images), snapshot.images)
+
+
+def test_the_layout_and_the_provenance(tmp_path):
+    snapshot, header = full_snapshot(), write_sdf(tmp_path)
+    write_result(tmp_path / "out/result.h5", snapshot, uid="1234", inputs=[header])
+    with h5py.File(tmp_path / "out/result.h5") as file:
+        entry, process = file["entry"], file["entry/process"]
+        assert tuple(entry["lcf/phase"].asstr()[:]) == snapshot.lcf.phases
+        shapes = {"stack/data": (4, 5, 7), "stack/shift": (4, 2), "lcf/weights": (2, 5, 7), "nnma/spectra": (2, 4)}
+        assert {name: entry[name].shape for name in shapes} == shapes
+        assert entry["entry_identifier"].asstr()[()] == "1234"
+        assert process["version"].asstr()[()][0].isdigit()
+        recorded = dict(zip(process["input_path"].asstr(), process["input_sha256"].asstr(), strict=True))
+    assert recorded == {str(path): hashlib.sha256(path.read_bytes()).hexdigest() for path in tmp_path.glob("scan*")}
+
+
+@pytest.mark.parametrize("read", [read_result, read_stack])
+def test_a_newer_format_is_refused(tmp_path, read):
+    write_result(tmp_path / "result.h5", full_snapshot())
+    with h5py.File(tmp_path / "result.h5", "r+") as file:
+        file.attrs["format_version"] = 2
+    with pytest.raises(InputError, match=r"format version 2, newer than 1; upgrade"):
+        read(tmp_path / "result.h5")
+
+
+def test_a_failed_write_keeps_the_earlier_file(tmp_path):
+    snapshot = full_snapshot()
+    write_result(tmp_path / "result.h5", snapshot)
+    with pytest.raises(TypeError):
+        write_result(tmp_path / "result.h5", replace(snapshot, images=[snapshot.images[0], np.ones((9, 9))]))
+    assert [path.name for path in tmp_path.iterdir()] == ["result.h5"]
+    np.testing.assert_array_equal(read_result(tmp_path / "result.h5").images, snapshot.images)
+
+
+@pytest.mark.parametrize("pixel_um", [(0.2, 0.1), None])
+@pytest.mark.parametrize("kind", ["nxstxm", "exchange", "tiff", "result"])
+def test_exported_stacks_read_back_as_absorbance(tmp_path, kind, pixel_um):
+    snapshot = replace(full_snapshot(), pixel_um=pixel_um)
+    write_result(tmp_path / "result.h5", snapshot)
+    stack = read_stack(tmp_path / "result.h5" if kind == "result" else export(snapshot, tmp_path, [kind])[0])
+    np.testing.assert_array_equal(stack.data, snapshot.images)
+    np.testing.assert_array_equal(stack.energy_ev, snapshot.energy_ev)
+    assert (stack.signal, stack.pixel_um) == ("absorbance", pixel_um)
+
+
+def test_maps_and_spectra(tmp_path):
+    snapshot = full_snapshot()
+    written = export(snapshot, tmp_path, EXPORT_KINDS)
+    assert sorted(written) == sorted(path for path in tmp_path.rglob("*") if path.is_file())
+    (weights,) = tmp_path.glob("maps/weight_01_G*")
+    np.testing.assert_array_equal(read_image(weights), snapshot.lcf.weights[1])
+    with tifffile.TiffFile(weights) as file:
+        assert (file.pages[0].resolution, file.imagej_metadata["unit"]) == ((10, 5), "um")
+    with (tmp_path / "spectra.csv").open(encoding="utf-8-sig") as file:
+        header, *rows = csv.reader(file)
+    assert header == ["energy (eV)", "mean", "'=1+1", snapshot.nnma.names[1]]
+    np.testing.assert_array_equal(np.array(rows, float).T[2:], snapshot.nnma.spectra)
+    np.testing.assert_equal(read_library(tmp_path / "library.csv").to_json(), snapshot.library.to_json())
+    np.testing.assert_allclose(np.loadtxt(tmp_path / "spectra/mean.xdi").T[1], snapshot.mean_spectrum)
+    assert "# Element.symbol: Fe\n# Element.edge: K\n" in (tmp_path / "spectra/mean.xdi").read_text()
+
+
+def test_an_unknown_export_writes_nothing(tmp_path):
+    with pytest.raises(InputError, match="cannot export 'jpeg'; choose from nxstxm"):
+        export(full_snapshot(), tmp_path, ["tiff", "jpeg"])
+    assert not list(tmp_path.iterdir())
