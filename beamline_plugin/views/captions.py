@@ -34,7 +34,9 @@ def percent(share: float) -> str:
 
 
 def number(value: float) -> str:
-    """Return a value to three figures."""
+    """Return a value briefly, to two or three figures."""
+    if 0 < abs(value) < 0.001:
+        return f"{value:.1e}".replace("e-0", "e-")
     return f"{value:,.0f}" if 100 <= abs(value) < 1e7 else f"{value + 0.0:.3g}"
 
 

@@ -1,7 +1,7 @@
 """What the spectra of a status look like, whichever toolkit draws them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -14,7 +14,7 @@ from . import captions
 from .scene import Scene, completed_mean, component_colours
 
 Mark = Literal["measured", "current", "coming"]
-_SYMBOLS = {"measured": "●", "current": "▲", "coming": "○"}
+_KEYS = {"measured": "● measured", "current": "▲ now", "coming": "○ coming"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class Chart:
     @property
     def caption(self) -> str:
         """The hint, or else the key to the marks."""
-        return self.hint or "\N{EM SPACE}".join(f"{_SYMBOLS[kind]} {kind}" for kind in self.marks)
+        return self.hint or "\N{EN SPACE}".join(_KEYS[kind] for kind in self.marks)
 
     def limits(self) -> tuple[tuple[float, float], tuple[float, float]]:
         """Return the ranges of both axes, with room below for the marks and to the right for the labels."""
@@ -70,11 +70,9 @@ def reference_chart(status: Status, scene: Scene | None) -> Chart:
     }
     marks = {kind: energies for kind, energies in every.items() if energies}
     snapshot = status.snapshot
-    if snapshot is None or snapshot.library is None:
-        curves = mean_chart(snapshot).curves if snapshot else []
-        return Chart("Energies", captions.signal_label(snapshot) if snapshot else "", curves, marks)
-    library = snapshot.library
-    energy_ev = library.energy_ev + (snapshot.lcf.offset_ev if snapshot.lcf else 0.0)
+    if (library := snapshot.library if snapshot else status.library) is None:
+        return replace(mean_chart(snapshot), marks=marks) if snapshot else Chart("Energies", "", [], marks)
+    energy_ev = library.energy_ev + (snapshot.lcf.offset_ev if snapshot and snapshot.lcf else 0.0)
     part = near(energy_ev, [energy for energies in marks.values() for energy in energies])
     colours = {key.name: key.colour for key in scene.legend if key.share is not None} if scene else {}
     curves = [
@@ -98,7 +96,7 @@ def component_chart(snapshot: Snapshot | None) -> Chart | None:
         return None
     curves = []
     for index, (row, colour) in enumerate(zip(snapshot.nnma.spectra, component_colours(snapshot), strict=False)):
-        values = row / (np.nanmax(row) or 1.0) - 0.8 * index
+        values = row / (np.nanmax(row) or 1.0) - 1.05 * index
         curves.append(Curve(snapshot.energy_ev, values, colour, "line", str(index + 1)))
         curves.append(Curve(snapshot.energy_ev, values, colour, "dots"))
     total = len(snapshot.nnma.names)
@@ -110,7 +108,7 @@ def mean_chart(snapshot: Snapshot) -> Chart:
     if not len(snapshot.energy_ev):
         return Chart("Mean spectrum", captions.signal_label(snapshot), [])
     dots = Curve(snapshot.energy_ev, snapshot.mean_spectrum, style="dots")
-    line, hint = Curve(dots.energy_ev, dots.values, style="faint"), ""
+    line, hint = Curve(dots.energy_ev, dots.values), ""
     if completed := snapshot.completed:
         line, hint = Curve(completed.energy_ev, completed_mean(completed)), "line: completed stack, an estimate"
     return Chart("Mean spectrum", captions.signal_label(snapshot), [line, dots], hint=hint)

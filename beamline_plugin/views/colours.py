@@ -8,26 +8,26 @@ from functools import lru_cache
 PALETTE = ("#E69F00", "#56B4E9", "#009E73", "#CC79A7", "#F0E442", "#0072B2", "#D55E00")
 OTHER = "#777777"
 NO_SIGNAL = "#000000"
-UNEXPLAINED = "#FFFFFF"
 
 GREYS = ("#000000", "#FFFFFF")
 HEAT = ("#000004", "#51127C", "#B73779", "#FC8961", "#FCFDBF")
 
 
 class _Wardrobe:
-    """The colours that one library's phases hold, from the longest unseen to the last seen."""
+    """The colour that each of a library's phases last wore, from the longest unseen phase to the last seen."""
 
     def __init__(self, names: tuple[str, ...]) -> None:
-        self._held = dict(zip(names, PALETTE, strict=False)) if len(names) <= len(PALETTE) else {}
+        self._worn = dict(zip(names, PALETTE, strict=False)) if len(names) <= len(PALETTE) else {}
 
     def dress(self, shown: Sequence[str]) -> dict[str, str]:
+        # Of two phases that wore one colour, the one seen last keeps it.
+        wearers = {colour: name for name, colour in self._worn.items() if name in shown}
+        last_seen = {colour: index for index, colour in enumerate(self._worn.values())}
+        spare = sorted((colour for colour in PALETTE if colour not in wearers), key=lambda c: last_seen.get(c, -1))
         for name in shown:
-            self._held[name] = self._held.pop(name, None) or self._spare(shown)
-        return {name: self._held[name] for name in shown}
-
-    def _spare(self, shown: Sequence[str]) -> str:
-        unused = [colour for colour in PALETTE if colour not in self._held.values()]
-        return unused[0] if unused else self._held.pop(next(name for name in self._held if name not in shown))
+            colour = self._worn.pop(name, "")
+            self._worn[name] = colour if wearers.get(colour) == name else spare.pop(0)
+        return {name: self._worn[name] for name in shown}
 
 
 _wardrobe = lru_cache(maxsize=64)(_Wardrobe)
@@ -38,7 +38,7 @@ def assign_colours(names: tuple[str, ...], ranked: Sequence[str]) -> dict[str, s
     """Give colours to as many of the `ranked` phases of the library `names` as there are colours.
 
     A small library's colours follow its order. In a large one, a phase takes a colour when it first appears, and keeps
-    it in every view of this process. It gives the colour up only while out of sight, and when no other is left.
+    it in every view of this process. Only when all are spoken for is the colour of the longest unseen phase lent out.
     """
     with _lock:
         return _wardrobe(names).dress(ranked[: len(PALETTE)])

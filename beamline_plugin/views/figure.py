@@ -17,6 +17,7 @@ from beamline_analysis.errors import InputError
 from beamline_plugin.status import Status
 
 from .charts import reference_chart
+from .drawing import draw_chart, draw_scene, draw_tile
 from .scene import Scene, compose, newest_tile, preview_scene
 from .sheet import HEADER, MARGIN, Box, Sheet, band_height, warning_lines
 
@@ -142,11 +143,11 @@ class LiveFigure:
         sheet.warnings(HEADER, warnings)
         top = HEADER + band_height(warnings)
         height, right = _HEIGHT - top - 0.2, MARGIN + 7.9
-        sheet.chart(Box(right, top, _WIDTH - MARGIN - right, 0.55 * height), reference_chart(status, scene))
+        draw_chart(sheet, Box(right, top, _WIDTH - MARGIN - right, 0.55 * height), reference_chart(status, scene))
         if (shown := scene or preview_scene(status)) is None:
             sheet.heading(Box(MARGIN, top, 7.5, height), "Waiting for the first image")
             return
-        axes = sheet.scene(Box(MARGIN, top, 7.5, height), shown)
+        axes = draw_scene(sheet, Box(MARGIN, top, 7.5, height), shown)
         self._map = shown.field.shape, axes
         if toolbar := self.figure.canvas.toolbar:
             toolbar.push_current()  # Its home button then goes to the whole field.
@@ -158,7 +159,7 @@ class LiveFigure:
 
 def _draw_tiles(sheet: Sheet, box: Box, status: Status, scene: Scene) -> None:
     for index, tile in enumerate(filter(None, (newest_tile(status), *scene.checks[:1]))):
-        sheet.tile(box._replace(left=box.left + index * (box.width + 0.3)), tile, scene.field.aspect)
+        draw_tile(sheet, box._replace(left=box.left + index * (box.width + 0.3)), tile, scene.field.aspect)
 
 
 def _in_kernel() -> bool:

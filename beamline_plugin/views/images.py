@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from beamline_analysis.arrays import Array, Floats, Ints
+from beamline_analysis.arrays import Array, Floats, Ints, Mask
 
 # The thinnest pixel with signal keeps this much of its colour, so that its phase can still be told.
 _DIMMEST = 0.4
@@ -116,3 +116,12 @@ def paint(labels: Ints, colours: Sequence[str], thickness: Floats) -> Array:
     values = thickness[np.isfinite(thickness) & (labels >= 0)]
     level = _levels(thickness, 0.0, float(np.percentile(values, 90)) if values.size else 0.0)
     return _picture(_channels(colours)[labels] * (_DIMMEST + (1 - _DIMMEST) * level)[..., None], thickness)
+
+
+def stipple(picture: Array, marked: Mask, limit: int) -> Array:
+    """Dot the marked pixels white, so that their colour still shows. A small picture is enlarged to hold the dots."""
+    factor = min(max(limit // max(marked.shape), 1), 3)
+    picture, marked = (image.repeat(factor, axis=0).repeat(factor, axis=1) for image in (picture, marked))
+    dots = np.s_[1::3, 1::3] if factor == 3 else np.s_[::2, ::2]
+    picture[dots][marked[dots], :3] = 255
+    return picture

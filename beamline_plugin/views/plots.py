@@ -17,6 +17,7 @@ from beamline_analysis.selection.select import Selection
 from . import captions
 from .charts import Chart, Curve, near
 from .colours import NO_SIGNAL, OTHER, PALETTE
+from .drawing import draw_chart, draw_scene, draw_tile
 from .images import Field, bounds, paint, shrink, thin, tint
 from .scene import MAP_PIXELS, TILE_PIXELS, Key, Scene, Tile
 from .sheet import HEADER, INK, LITERAL, MARGIN, MUTED, Box, Sheet, band_height, warning_lines
@@ -83,12 +84,12 @@ def write_clusters(
     sheet = Sheet.blank(_WIDTH, HEADER + 5.35 + height * math.ceil(count / columns))
     sheet.title(f"Clusters: {count}", "k-means on the significant principal components")
     colours = [*PALETTE, *[OTHER] * count][:count]
-    sheet.scene(Box(MARGIN, HEADER, 6.6, 4.7), _segmentation(clusters, colours, field))
+    draw_scene(sheet, Box(MARGIN, HEADER, 6.6, 4.7), _segmentation(clusters, colours, field))
     order = np.argsort(energy_ev)
     curves = [
         Curve(energy_ev[order], row[order], colour) for row, colour in zip(clusters.spectra, colours, strict=True)
     ]
-    sheet.chart(Box(MARGIN + 7, HEADER, _INNER - 7, 4.7), Chart("Cluster spectra", "absorbance", curves[::-1]))
+    draw_chart(sheet, Box(MARGIN + 7, HEADER, _INNER - 7, 4.7), Chart("Cluster spectra", "absorbance", curves[::-1]))
     hint = "red: negative, which no specimen can be"
     box = sheet.heading(Box(MARGIN, HEADER + 4.8, _INNER, height), "Thickness of each spectrum", hint)
     for index, (image, negative) in enumerate(zip(clusters.maps, clusters.negative, strict=True)):
@@ -97,7 +98,9 @@ def write_clusters(
         title = f"{index + 1}: {negative.sum() / (clusters.labels >= 0).sum():.0%} negative"
         row, column = divmod(index, columns)
         place = Box(box.left + column * (width + 0.2), box.top + row * height, width, height - 0.15)
-        sheet.tile(place, Tile(title, tint(small, _DIVERGING, -reach, reach), _DIVERGING, -reach, reach), field.aspect)
+        draw_tile(
+            sheet, place, Tile(title, tint(small, _DIVERGING, -reach, reach), _DIVERGING, -reach, reach), field.aspect
+        )
     sheet.save(path)
 
 
@@ -130,7 +133,9 @@ def _draw_library(sheet: Sheet, box: Box, library: Library, selection: Selection
     kept = [*selection.anchors_ev, *selection.forced_ev]
     hint = "● chosen" + "\N{EM SPACE}▲ anchor or forced" * bool(kept)
     chosen = [energy for energy in selection.energy_ev if energy not in kept]
-    axes = sheet.chart(box, Chart("References", "absorption", curves, {"measured": chosen, "current": kept}, hint))
+    axes = draw_chart(
+        sheet, box, Chart("References", "absorption", curves, {"measured": chosen, "current": kept}, hint)
+    )
     if named:
         legend = axes.legend(
             axes.lines[: len(curves)], ["name"] * len(curves), facecolor="white", framealpha=1, labelcolor=INK

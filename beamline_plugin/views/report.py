@@ -7,10 +7,11 @@ from beamline_plugin.status import Status
 
 from . import captions
 from .charts import component_chart, mean_chart, reference_chart
+from .drawing import arrange_map, draw_chart, draw_scene, draw_tile
 from .scene import Scene, Tile, compose
 from .sheet import HEADER, LINE, MARGIN, MUTED, RULE, Box, Sheet, band_height, warning_lines, wrap
 
-_WIDTH, _MAIN, _LEFT, _GAP = 14.0, 6.0, 8.1, 0.2
+_WIDTH, _MAIN, _LEFT, _GAP = 14.0, 6.3, 8.6, 0.2
 _INNER = _WIDTH - 2 * MARGIN
 
 
@@ -27,15 +28,18 @@ def write_report(path: str | Path, status: Status) -> None:
     sheet = Sheet.blank(_WIDTH, height)
     sheet.header(status)
     sheet.warnings(HEADER, warnings)
-    _draw_charts(sheet, Box(MARGIN + _LEFT + 0.4, top, _INNER - _LEFT - 0.4, _MAIN), status, scene)
+    main = Box(MARGIN, top, _LEFT, _MAIN)
+    legend = arrange_map(main, scene)[1] if scene else main
+    left = legend.left + legend.width + 0.45
+    _draw_charts(sheet, Box(left, top, _WIDTH - MARGIN - left, _MAIN), status, scene)
     if scene is None:
-        sheet.heading(Box(MARGIN, top, _LEFT, _MAIN), "No image was analysed")
+        sheet.heading(main, "No image was analysed")
     else:
-        sheet.scene(Box(MARGIN, top, _LEFT, _MAIN), scene)
+        draw_scene(sheet, main, scene)
         for box, tile, subject in tiles:
             if subject:
                 sheet.text(box.left, box.top - 0.1, subject, 11, weight="bold")
-            sheet.tile(box, tile, scene.field.aspect)
+            draw_tile(sheet, box, tile, scene.field.aspect)
     sheet.rectangle(Box(MARGIN, bottom, _INNER, 0.01), color=RULE)
     sheet.lines(MARGIN, bottom + 0.12, notes, MUTED)
     sheet.save(path)
@@ -50,12 +54,12 @@ def _draw_charts(sheet: Sheet, box: Box, status: Status, scene: Scene | None) ->
         charts.append(components)
     height = box.height / len(charts)
     for index, chart in enumerate(charts):
-        sheet.chart(Box(box.left, box.top + index * height, box.width, height), chart)
+        draw_chart(sheet, Box(box.left, box.top + index * height, box.width, height), chart)
 
 
 def _arrange(scene: Scene, top: float) -> list[tuple[Box, Tile, str]]:
     """Place the small maps in rows, each with the heading of the group that it starts. A group is never split."""
-    groups: dict[str, Sequence[Tile]] = {"Phases": scene.phases, "Checks": scene.checks, "NNMA": scene.components}
+    groups: dict[str, Sequence[Tile]] = {"Phases": scene.phases, "Checks": scene.checks, "Components": scene.components}
     total = sum(map(len, groups.values()))
     columns = max(5, total if total <= 8 else 6, *map(len, groups.values()))
     width = (_INNER + _GAP) / columns - _GAP

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -10,8 +11,8 @@ from beamline_analysis.snapshot import CompletedStack, ComponentMaps, PhaseMaps,
 from beamline_plugin.status import Status
 
 from . import captions
-from .colours import GREYS, HEAT, NO_SIGNAL, OTHER, PALETTE, UNEXPLAINED, assign_colours
-from .images import Field, bounds, paint, shrink, thin, tint
+from .colours import GREYS, HEAT, NO_SIGNAL, OTHER, PALETTE, assign_colours
+from .images import Field, bounds, paint, shrink, stipple, thin, tint
 
 MAP_PIXELS = 700
 TILE_PIXELS = 300
@@ -30,11 +31,12 @@ class Tile:
 
 @dataclass(frozen=True)
 class Key:
-    """A line of the legend. Masked pixels have no colour, and only phases have a share."""
+    """A line of the legend. Without a colour it shows its `pattern`, and only phases have a share."""
 
     name: str
     colour: str | None
     share: float | None = None
+    pattern: Literal["masked", "dotted"] = "masked"
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,18 +127,18 @@ def _phase_scene(lcf: PhaseMaps, pixel_um: tuple[float, float] | None) -> Scene:
         legend.append(Key("no signal", NO_SIGNAL))
     picture = paint(labels, [*colours, NO_SIGNAL], thickness)
     if (unexplained := thin(lcf.unexplained, MAP_PIXELS)).any():
-        picture[unexplained, :3] = 255
-        legend.append(Key("unexplained", UNEXPLAINED))
+        picture = stipple(picture, unexplained, MAP_PIXELS)
+        legend.append(Key("unexplained", None, pattern="dotted"))
     # A trace of a phase is scaled against the specimen, so that its noise does not look like a map.
     reach = 0.25 * bounds(thickness)[1]
     shown = [index for index, name in enumerate(lcf.phases) if name in keys]
     phases = [_tile(keys[lcf.phases[i]].name, lcf.weights[i], (NO_SIGNAL, colours[i]), reach=reach) for i in shown]
-    spread = np.take_along_axis(
-        lcf.uncertainty, np.where(lcf.dominant < 0, shown[0] if shown else 0, lcf.dominant)[None], 0
-    )
-    checks = _tile("Residual (rms)", lcf.residual, HEAT, reach=0), _tile("Uncertainty", spread[0], HEAT, reach=0)
+    spread = np.take_along_axis(lcf.uncertainty, lcf.dominant[None], 0)[0]
+    spread = np.where(lcf.dominant >= 0, spread, 0 * lcf.thickness)  # Dark without signal, and NaN where masked.
+    checks = _tile("Residual (rms)", lcf.residual, HEAT, reach=0), _tile("Uncertainty", spread, HEAT, reach=0)
     field = Field(lcf.dominant.shape, pixel_um)
-    return Scene(field, "Phase map", picture, tuple(legend), lcf.provisional, tuple(phases), checks=checks)
+    title = "Phase map" if (labels >= 0).any() else "Phase map: no signal" + " yet" * lcf.provisional
+    return Scene(field, title, picture, tuple(legend), lcf.provisional, tuple(phases), checks=checks)
 
 
 def _component_scene(nnma: ComponentMaps, pixel_um: tuple[float, float] | None) -> Scene:
@@ -145,19 +147,27 @@ def _component_scene(nnma: ComponentMaps, pixel_um: tuple[float, float] | None) 
     )
     thickness = parts.sum(axis=0)
     labels = np.where(thickness > 0, np.minimum(np.nan_to_num(parts).argmax(axis=0), len(PALETTE)), -1)
-    legend = [Key(captions.plain(name), colour) for name, colour in zip(nnma.names, PALETTE, strict=False)]
+    legend = [Key(name, colour) for name, colour in zip(_component_names(nnma), PALETTE, strict=False)]
     if len(nnma.names) > len(PALETTE):
         legend.append(Key(f"{len(nnma.names) - len(PALETTE)} more", OTHER))
     picture = paint(labels, [*PALETTE, OTHER, NO_SIGNAL], thickness)
     return Scene(Field(nnma.maps.shape[1:], pixel_um), "Strongest NNMA component", picture, tuple(legend))
 
 
+def _component_names(nnma: ComponentMaps) -> list[str]:
+    """Number the components as their spectra are, and keep a name only where it says more."""
+    return [
+        f"NNMA {number}" + ("" if name.lower() == f"component {number}" else f": {captions.plain(name)}")
+        for number, name in enumerate(nnma.names, 1)
+    ]
+
+
 def _component_tiles(snapshot: Snapshot) -> tuple[Tile, ...]:
     if not (nnma := snapshot.nnma):
         return ()
     return tuple(
-        _tile(captions.plain(name), image, (NO_SIGNAL, colour) if colour else GREYS, reach=0)
-        for name, image, colour in zip(nnma.names, nnma.maps, component_colours(snapshot), strict=False)
+        _tile(name, image, (NO_SIGNAL, colour) if colour else GREYS, reach=0)
+        for name, image, colour in zip(_component_names(nnma), nnma.maps, component_colours(snapshot), strict=False)
     )
 
 

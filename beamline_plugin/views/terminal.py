@@ -45,7 +45,7 @@ def print_summary(status: Status, console: Console | None = None) -> None:
     console = console or Console()
     snapshot = status.snapshot
     console.print(Text.assemble((captions.title(status), "bold"), f": {status.state}"))
-    console.print(Text(_figures(status)))
+    console.print(Text(_figures(status)), soft_wrap=True)
     if snapshot and snapshot.lcf:
         console.print("", _shares(snapshot.lcf), "", sep="")
     for note in filter(None, (captions.method(status), *(snapshot.notes if snapshot else ()))):
@@ -81,7 +81,7 @@ def _warn(console: Console, warning: str) -> None:
 
 
 def _figures(status: Status) -> str:
-    return "  ·  ".join(f"{name} {value}" for name, value in captions.figures(status).items())
+    return ", ".join(f"{name} {value}" for name, value in captions.figures(status).items())
 
 
 def _bar(status: Status) -> RenderableType:

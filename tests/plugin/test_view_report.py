@@ -1,16 +1,22 @@
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import matplotlib
 import numpy as np
 import pytest
 from matplotlib.image import imread
 
+from beamline_analysis.components.clusters import Clusters
+from beamline_analysis.components.count import CountEvidence
+from beamline_analysis.selection import select_energies
+from beamline_analysis.selection.advice import CountAdvice, Ensemble, Noise
 from beamline_analysis.snapshot import Caveat, CompletedStack
 from beamline_plugin.status import Status
 from beamline_plugin.views.colours import PALETTE
+from beamline_plugin.views.plots import write_clusters, write_component_count, write_selection
 from beamline_plugin.views.report import write_report
 from beamline_plugin.views.sheet import Sheet
-from support.statuses import make_snapshot, make_status
+from support.statuses import make_library, make_snapshot, make_status
 
 AWKWARD = [rf"<b>Fe$_{index}\bad$ oxide, ground and pressed on the {index}th day of the run</b>" for index in range(65)]
 COMPLETED = CompletedStack(np.linspace(7090, 7170, 50), np.linspace(0, 1, 100).reshape(2, 50), np.ones((2, 30, 40)))
@@ -71,3 +77,28 @@ def test_unusual_results_fit_the_sheet(tmp_path, texts, snapshot, expected):
 def test_a_scan_without_a_result_still_reports_why(tmp_path, texts):
     write_report(tmp_path / "report.png", Status(state="interrupted", problems=("The analysis failed.",)))
     assert {"No image was analysed", "⚠ The analysis failed.", "interrupted"} <= set(texts)
+
+
+def test_the_selection_picture_holds_advice_ranks_and_warnings(tmp_path, texts):
+    library = make_library(AWKWARD[:3])
+    selection = replace(select_energies(library, 8), warnings=("Two references are alike.",))
+    advice = CountAdvice("rfe", np.array([0.8, 1]), 2, np.arange(4, 12), 1 / np.arange(4, 12), 81, 0.05, 6, Noise())
+    ranks = np.tile(np.arange(len(selection.candidates_ev)) + 1, (2, 1))
+    write_selection(
+        tmp_path / "select.png", library, selection, advice, Ensemble("rfe", selection.candidates_ev, ranks)
+    )
+    panels = {"References", "Rank of each energy", "Degrees of freedom", "Error against count"}
+    assert {f"8 of {len(selection.candidates_ev)} energies", "⚠ Two references are alike.", *panels} <= set(texts)
+
+
+def test_the_count_picture_survives_an_exact_fit(tmp_path, texts):
+    evidence = CountEvidence(np.array([9.0, 1, 0, 0]), 2, np.arange(1, 4), np.array([0.5, 0, 0]), 2)
+    write_component_count(tmp_path / "count.png", evidence)
+    assert {"NNMA components: 2", "Eigenvalues", "Cost against count"} <= set(texts)
+
+
+def test_the_cluster_picture_counts_negative_pixels(tmp_path, texts):
+    labels, maps = np.arange(90).reshape(9, 10) % 9, np.ones((9, 9, 10))
+    maps[1, :, :3] = -1
+    write_clusters(tmp_path / "clusters.png", Clusters(labels, np.eye(9, 12), maps, maps[0]), np.arange(12.0))
+    assert {"1: 0% negative", "2: 30% negative", "9: 0% negative", "2 more", "22.2%"} <= set(texts)

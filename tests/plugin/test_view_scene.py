@@ -51,6 +51,14 @@ def test_colours_stay_with_their_phase_as_others_of_65_come_and_go():
     assert len(set(seen.values())) == len(seen) == 6
 
 
+def test_a_phase_that_returns_after_many_others_has_its_colour_back():
+    names = tuple(f"oxide {index}" for index in range(65))
+    first = assign_colours(names, names[:2])
+    for start in range(2, 40, 3):
+        assign_colours(names, names[start : start + 3])
+    assert assign_colours(names, [names[50], *names[:2]]).items() >= first.items()
+
+
 @given(st.lists(st.lists(st.integers(0, 20), unique=True, max_size=10), max_size=12))
 def test_a_phase_in_sight_never_shares_or_changes_its_colour(frames):
     names, before = tuple(map(str, range(21))), {}
@@ -75,6 +83,15 @@ def test_the_map_shows_phase_thickness_empty_and_masked_pixels():
     assert scene.picture[0, 5].tolist() == [0, 0, 0, 255]
     assert scene.picture[1, 0, 3] == 0
     assert [key.name for key in scene.legend[2:]] == ["no signal", "masked"]
+
+
+def test_unexplained_pixels_are_dotted_and_keep_their_colour():
+    snapshot = make_snapshot()
+    snapshot.lcf.unexplained[-1, 0] = True
+    scene = compose(snapshot)
+    assert np.argwhere((scene.picture == 255).all(axis=2)).tolist() == [[88, 1]]
+    assert scene.picture[-1, 0].tolist() == [*rgb(PALETTE[0]), 255]
+    assert "unexplained" in [key.name for key in scene.legend]
 
 
 def test_without_references_the_map_shows_the_strongest_component():

@@ -12,6 +12,10 @@ QUIET = [
     "--disable-sync",
     "--no-first-run",
 ]
+CHECKSUM = """() => {
+    const [image] = Bokeh.documents[0].get_model_by_name("map").renderers[0].data_source.data.image
+    return Array.from(image).reduce((sum, pixel) => (31 * sum + pixel) % 1e9, 0)
+}"""
 
 
 @contextmanager
@@ -55,7 +59,7 @@ class Tab:
         return self.page.evaluate(f"name => (m => {expression})(Bokeh.documents[0].get_model_by_name(name))", name)
 
     def map_checksum(self):
-        return self.model("map", "m.renderers[0].data_source.data.image[0]?.reduce((a, b) => (31 * a + b) % 1e9, 0)")
+        return self.page.evaluate(CHECKSUM)
 
     def point(self, x, y):
         """Return where a point of the large map's unit square is on the screen."""

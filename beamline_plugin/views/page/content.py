@@ -1,7 +1,8 @@
 """What the page shows for a status, made once however many browsers are watching."""
 
+import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,6 +14,7 @@ from beamline_plugin.views.charts import Chart, component_chart, reference_chart
 from beamline_plugin.views.colours import PALETTE
 from beamline_plugin.views.scene import Scene, Tile, compose, newest_tile, preview_scene
 
+logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 # The phases, the NNMA components, three checks and the newest image.
@@ -45,7 +47,16 @@ class Studio:
     def content(self) -> Content:
         """Return the content for the newest status."""
         status = self._get_status()
-        return self._once("content", lambda: self._render(status), status)
+        return self._once("content", lambda: self._try(status), status)
+
+    def _try(self, status: Status) -> Content:
+        """Say so when the maps cannot be drawn: a page that stood still would pass for a scan that did."""
+        try:
+            return self._render(status)
+        except Exception as error:
+            logger.exception("The live page could not be drawn; the scan goes on.")
+            problems = (*status.warnings, f"The maps could not be drawn: {error}")
+            return self._render(replace(status, snapshot=None, preview=None, problems=problems))
 
     def _once(self, name: str, make: Callable[[], T], *sources: object) -> T:
         """Make a part again only when one of its sources is another object."""
@@ -61,7 +72,7 @@ class Studio:
         if scene:
             newest = self._once("newest", lambda: newest_tile(status), snapshot, status.preview)
             tiles = (*scene.phases, *scene.components, *scene.checks, *filter(None, [newest]))
-        energies = status.measured_ev, status.current_ev, status.coming_ev, status.state
+        energies = status.measured_ev, status.current_ev, status.coming_ev, status.state, status.library
         references = self._once("references", lambda: reference_chart(status, scene), snapshot, *energies)
         components = self._once("components", lambda: component_chart(snapshot), snapshot)
         shown = scene or preview_scene(status)

@@ -10,6 +10,7 @@ from beamline_analysis.arrays import Array
 from beamline_plugin.views.charts import Chart, Curve
 
 _TEXT, _MUTED, _FAINT, _PANEL = "#E8EBF0", "#98A2B3", "#414A5A", "#171B23"
+_SHORT_NUMBER = "const x = +tick.toPrecision(4); return x && Math.abs(x) < 0.001 ? x.toExponential() : `${x}`"
 _BARE: dict[str, Any] = {
     "sizing_mode": "stretch_both",
     "toolbar_location": None,
@@ -21,10 +22,12 @@ _BARE: dict[str, Any] = {
 
 
 class MapPanel:
-    """A picture over the unit square. Panels that share their ranges zoom together."""
+    """A picture over the unit square. Panels that share their ranges zoom together; a drag pans all but the `large`."""
 
-    def __init__(self, x_range: models.Range1d, y_range: models.Range1d, outline: models.ColumnDataSource) -> None:
-        self.plot = models.Plot(x_range=x_range, y_range=y_range, min_border=0, **_BARE)
+    def __init__(
+        self, name: str, ranges: Sequence[models.Range1d], outline: models.ColumnDataSource, large: bool = False
+    ) -> None:
+        self.plot = models.Plot(name=name, x_range=ranges[0], y_range=ranges[1], min_border=0, **_BARE)
         self._source = models.ColumnDataSource({"image": []})
         self._picture: Array | None = None
         self.plot.add_glyph(self._source, models.ImageRGBA(image="image", x=0, y=0, dw=1, dh=1))
@@ -33,9 +36,9 @@ class MapPanel:
             self.plot.add_glyph(outline, box)
         # A box tool needs something to select; the server reads only the box.
         nothing = self.plot.add_glyph(models.ColumnDataSource({"x": [], "y": []}), models.Scatter())
-        select = models.BoxSelectTool(renderers=[nothing], description="Spectrum of a box")
-        zoom = models.WheelZoomTool(maintain_focus=False, visible=False)
-        self.plot.toolbar = models.Toolbar(tools=[select, zoom], active_drag=select, active_scroll=zoom, logo=None)
+        drag = models.BoxSelectTool(renderers=[nothing]) if large else models.PanTool()
+        zoom = models.WheelZoomTool(maintain_focus=False)
+        self.plot.toolbar = models.Toolbar(tools=[drag, zoom], active_drag=drag, active_scroll=zoom)
 
     def show(self, picture: Array | None) -> None:
         """Send a picture, unless the browser has it already."""
@@ -52,8 +55,9 @@ class ChartPanel:
         self.plot = models.Plot(name=name, x_range=self._x_range, y_range=self._y_range, min_border=6, **_BARE)
         self.plot.min_border_right = 14
         self._chart: Chart | None = None
-        self._y_axis = _axis("", 4)
-        self.plot.add_layout(_axis("energy (eV)", 6), "below")
+        self._y_axis = _axis("", 3)
+        self._y_axis.formatter = models.CustomJSTickFormatter(code=_SHORT_NUMBER)
+        self.plot.add_layout(_axis("energy (eV)", 4), "below")
         self.plot.add_layout(self._y_axis, "left")
         glyphs = {
             "lines": models.MultiLine(line_color="colour", line_width="width", line_join="round"),

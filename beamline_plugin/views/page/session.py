@@ -16,7 +16,6 @@ from .content import FRAGMENTS, MAX_TILES, TEMPLATES, Content, Studio
 from .panels import ChartPanel, MapPanel
 
 _POLL_MS = 60
-_TOOLBAR_CSS = ":host(.bk-inner) { background: #171B23; height: fit-content }"
 
 
 class Session:
@@ -36,9 +35,10 @@ class Session:
         self._reading: asyncio.Future[Chart] | None = None
         self._spectrum: Chart | None = None
 
-        self._x_range, self._y_range = (models.Range1d(0, 1, bounds=(0, 1), min_interval=0.02) for _ in "xy")
+        self._ranges = [models.Range1d(0, 1, bounds=(0, 1), min_interval=0.02) for _ in "xy"]
         self._outline = models.ColumnDataSource(_outline([]))
-        self._map, *self._tiles = (MapPanel(self._x_range, self._y_range, self._outline) for _ in range(1 + MAX_TILES))
+        self._map = MapPanel("map", self._ranges, self._outline, large=True)
+        self._tiles = [MapPanel(f"tile{index}", self._ranges, self._outline) for index in range(MAX_TILES)]
         self._charts = {name: ChartPanel(name) for name in ("references", "spectrum", "components")}
         self._board = models.ColumnDataSource(name="board")
         self._assemble()
@@ -46,18 +46,14 @@ class Session:
         document.add_periodic_callback(self._poll, _POLL_MS)
 
     def _assemble(self) -> None:
-        document, ranges = self._document, {"x": self._x_range, "y": self._y_range}
-        reset = models.CustomJS(args=ranges, code="for (const range of [x, y]) range.setv({start: 0, end: 1})")
-        for index, panel in enumerate([self._map, *self._tiles]):
-            panel.plot.name = f"tile{index - 1}" if index else "map"
-            panel.plot.on_event(events.Tap, lambda event: self._pick([event.x] * 2, [event.y] * 2))
-            panel.plot.on_event(events.SelectionGeometry, self._on_box)
+        document, ranges = self._document, {"ranges": self._ranges}
+        reset = models.CustomJS(args=ranges, code="for (const range of ranges) range.setv({start: 0, end: 1})")
+        self._map.plot.on_event(events.SelectionGeometry, self._on_box)
+        for panel in (self._map, *self._tiles):
+            panel.plot.on_event(events.Tap, self._on_tap)
             panel.plot.on_event(events.DoubleTap, self._unpick)
             panel.plot.js_on_event(events.DoubleTap, reset)
             document.add_root(panel.plot)
-        self._map.plot.add_tools(models.PanTool(description="Pan"))
-        self._map.plot.update(toolbar_location="right", toolbar_inner=True)
-        self._map.plot.toolbar.update(autohide=True, stylesheets=[_TOOLBAR_CSS])
         for root in (*(chart.plot for chart in self._charts.values()), self._board):
             document.add_root(root)
 
@@ -83,10 +79,9 @@ class Session:
         self._map.show(content.scene.picture if content.scene else None)
         for index, panel in enumerate(self._tiles):
             panel.show(content.tiles[index].picture if index < len(content.tiles) else None)
-        for panel_, chart in zip(
-            self._charts.values(), (content.references, spectrum, content.components), strict=True
-        ):
-            panel_.show(chart)
+        self._charts["references"].show(content.references)
+        self._charts["spectrum"].show(spectrum)
+        self._charts["components"].show(content.components)
         self._document.title = f"{captions.title(content.status)}: {content.status.state}"
         self._sent += 1
         self._board.data = {"id": list(html), "html": list(map(str, html.values())), "number": [self._sent] * len(html)}
@@ -112,8 +107,11 @@ class Session:
     def _scale_bar(self, content: Content) -> str:
         if content.scene is None:
             return ""
-        field, zoom = content.scene.field, self._x_range.end - self._x_range.start
+        field, zoom = content.scene.field, self._ranges[0].end - self._ranges[0].start
         return str(FRAGMENTS.scale_bar(*field.scale_bar(zoom * field.shape[1])))
+
+    def _on_tap(self, event: Any) -> None:
+        self._pick([event.x] * 2, [event.y] * 2)
 
     def _on_box(self, event: Any) -> None:
         if event.final and (box := event.geometry)["type"] == "rect":
