@@ -1,0 +1,9 @@
+from .documents import Layout as Layout
+from .documents import deserialize as deserialize
+from .documents import serialize as serialize
+from .live import LiveAnalysis as LiveAnalysis
+from .outputs import write_outputs as write_outputs
+from .status import Status as Status
+from .storage import Catalog as Catalog
+from .storage import StorageError as StorageError
+from .storage import open_catalog as open_catalog

@@ -1,9 +1,11 @@
 """How a scan stands: the value that every view draws from."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from beamline_analysis.arrays import Array
+from beamline_analysis.library import Library
 from beamline_analysis.snapshot import Snapshot
 
 
@@ -15,6 +17,9 @@ class Status:
     ----------
     uid : str, optional
         The stack's latest run; None for a file.
+    stack_id : str, optional
+    runs : tuple of str
+        What identifies the stack, and the uids of all its runs.
     title : str
         What is being measured, such as "fe (simulated)" or a file's name.
     state : {"waiting", "running", "finishing", "finished", "interrupted"}
@@ -35,6 +40,10 @@ class Status:
         The newest raw image, NaN in the rows still to come.
     problems : tuple of str
         Faults outside the science, such as a failed analysis or dropped documents.
+    folder : Path, optional
+        Where the result files were written.
+    library : Library, optional
+        The references, which are known before the first snapshot.
     """
 
     uid: str | None = None
@@ -53,6 +62,10 @@ class Status:
     saved_s: float | None = None
     preview: Array | None = None
     problems: tuple[str, ...] = ()
+    stack_id: str | None = None
+    runs: tuple[str, ...] = ()
+    folder: Path | None = None
+    library: Library | None = None
 
     @property
     def warnings(self) -> tuple[str, ...]:

@@ -1,0 +1,139 @@
+"""Copying one journal into Tiled, in batches as large as the wait has made them."""
+
+import math
+import time
+import uuid
+from typing import Any
+
+from bluesky_tiled_plugins.writing.tiled_writer import RunNormalizer, _RunWriter
+
+from ..documents.wire import Document
+from .connection import Connection
+from .journal import Journal
+
+# An inline array's first batch sets its chunk, and a reader of one frame loads a whole chunk.
+_BATCH_BYTES = 4 << 20
+_BATCH_DOCUMENTS = 2000
+SKIPPED_KEY = "skipped_indices"
+
+
+class _BatchWriter(_RunWriter):  # type: ignore[misc]
+    """Bluesky's writer, with batches that end when told to and not after a fixed count."""
+
+    def __init__(self, runs: Any) -> None:
+        super().__init__(runs.include_data_sources(), batch_size=math.inf)
+        self._next_index: dict[str, int] = {}
+        self._n_indices: dict[tuple[str, str], int] = {}
+
+    def flush(self) -> None:
+        """Write what has been collected: references to files first, so that no event is visible before its data."""
+        while self._external_data_cache:
+            self._write_external_data(self._external_data_cache.popitem()[1])
+        for stream, rows in self._internal_data_cache.items():
+            if rows:
+                self._write_internal_data(rows, self._desc_nodes[stream])
+                rows.clear()
+
+    def stream_datum(self, doc: Any) -> None:
+        """Note the items of a file that no event owns, as a pause leaves them. Tiled itself only counts items."""
+        resource, start, stop = doc["stream_resource"], doc["indices"]["start"], doc["indices"]["stop"]
+        node, key = self._desc_nodes[doc["descriptor"]], self._stream_resource_cache[resource]["data_key"]
+        first, n_before = self._next_index.get(resource, 0), self._n_indices.get((node.uri, key), 0)
+        if start > first:
+            skipped = dict(node.metadata.get(SKIPPED_KEY, {}))
+            skipped[key] = [*skipped.get(key, ()), [n_before, n_before + start - first]]
+            node.update_metadata({SKIPPED_KEY: skipped}, drop_revision=True)
+            doc = {**doc, "indices": {"start": first, "stop": stop}}
+        self._next_index[resource], self._n_indices[node.uri, key] = stop, n_before + stop - min(first, start)
+        super().stream_datum(doc)
+
+
+class Upload:
+    """The progress of one journal into the catalog. After any failure it starts again, replacing what it left.
+
+    Attributes
+    ----------
+    inner : list of Upload
+        Runs nested in this one. Its stop waits for them, so that a reader never sees it end before they do.
+    """
+
+    def __init__(self, journal: Journal, is_orphan: bool = False) -> None:
+        self.journal, self._is_orphan = journal, is_orphan
+        self.inner: list[Upload] = []
+        self.is_done = False
+        self.error = ""
+        self.retry_at, self._pause_s = 0.0, 0.5
+        self._offset = self._stored = 0  # read from the journal, and also written
+        self._writer: Any = None
+        self._normaliser: Any = None
+
+    @property
+    def uid(self) -> str:
+        """The run's uid."""
+        return self.journal.path.stem.partition("-")[2]
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether the catalog lacks some of the journal."""
+        return not self.is_done and self._stored < self.journal.size
+
+    def advance(self, connection: Connection) -> bool:
+        """Copy one batch, and return whether there was anything to do."""
+        began = self._offset
+        for count, (name, doc, offset) in enumerate(self.journal.read(self._offset)):
+            if name == "stop" and not all(inner.is_done or inner.error for inner in self.inner):
+                break
+            self._write(connection, name, doc)
+            self._offset = offset
+            if offset - began > _BATCH_BYTES or count > _BATCH_DOCUMENTS:
+                break
+        else:
+            if self._is_orphan and not self.is_done:
+                self._close_orphan(connection)
+        if self.is_done:
+            self.journal.delete()
+        elif self._writer:
+            self._writer.flush()
+        self._stored = self._offset
+        if not self.is_behind:
+            self.error = ""
+        return self.is_done or self._offset > began
+
+    def fail(self, error: str) -> None:
+        """Note a failure, and wait ever longer between attempts."""
+        self.error, self._offset, self._stored, self._writer = error, 0, 0, None
+        self._pause_s = min(2 * self._pause_s, 60)
+        self.retry_at = time.monotonic() + self._pause_s
+
+    def _write(self, connection: Connection, name: str, doc: Document) -> None:
+        if name == "result":
+            results = connection.node("results", create=True)
+            _remove(results, doc["uid"])
+            node = results.create_container(doc["uid"], metadata=doc["metadata"])
+            for key, (array, dims) in doc["arrays"].items():
+                node.write_array(array, key=key, dims=dims)
+        else:
+            if name == "start":
+                runs = connection.node("runs", create=True)
+                if self._is_orphan or self.error:
+                    _remove(runs, doc["uid"])
+                self._writer, self._normaliser = _BatchWriter(runs), RunNormalizer()
+                self._normaliser.subscribe(self._writer)
+            self._normaliser(name, doc)
+        self.is_done = name in ("result", "stop")
+
+    def _close_orphan(self, connection: Connection) -> None:
+        if self._writer:
+            stop = {"uid": str(uuid.uuid4()), "run_start": self._writer.root_node.item["id"], "num_events": {}}
+            reason = {"exit_status": "fail", "reason": "The process ended before the run did."}
+            self._write(connection, "stop", {**stop, **reason, "time": self.journal.path.stat().st_mtime})
+        self.is_done = True
+
+
+def _remove(container: Any, key: str) -> None:
+    """Delete a partial copy. This never touches a detector's own files."""
+    try:
+        container[key]
+    except KeyError:
+        return
+    container.delete_contents(key, recursive=True, external_only=False)
