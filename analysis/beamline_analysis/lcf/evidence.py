@@ -60,9 +60,8 @@ class Evidence:
         self._costs: dict[Hypothesis, float] = {}
         self.counting_noise = np.mean(whiten**2 @ pools.variance, axis=0) * pools.noise_share
         # The thickness squared. A fit's weights would do, but they run wild when energies are few.
-        self.power = np.sum(self._data[0] ** 2, axis=0) / np.mean(
-            np.sum((self._spectra[:-1, MAX_OFFSET_STEPS] @ self._project[0].T) ** 2, axis=1)
-        ).clip(1e-30)
+        unit = np.mean(np.sum((self._spectra[:-1, MAX_OFFSET_STEPS] @ self._project[0].T) ** 2, axis=1))
+        self.power = np.sum(self._data[0] ** 2, axis=0) / max(unit, 1e-30)
         self.usual = self.explicable = 1.0
         self._noise = self.tolerance(_OWN_ERROR**2)
 

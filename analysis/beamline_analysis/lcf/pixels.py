@@ -91,15 +91,17 @@ def fit_pixels(sums: NormalEquations, width: int, rules: PixelRules, weights: Fl
     else:
         weights, noise_left = _fit_with_neighbours(reduced, group, noise, width, rules.rarity)
 
-    misfit = reduced.squares + _dot(weights, _apply(reduced.gram, group, weights) - 2 * reduced.linear)
-    misfit = misfit.clip(0)
+    power = _dot(weights, _apply(reduced.gram, group, weights))
+    misfit = (reduced.squares + power - 2 * _dot(weights, reduced.linear)).clip(0)
     spare = (reduced.n_frames - rules.n_background)[group] - np.count_nonzero(weights, axis=0)
     thickness = weights.sum(axis=0)
     least = np.maximum(_SIGNAL * np.sqrt(noise * reduced.thickness_variance[group]), rules.least_thickness)
+    variance = _variance(reduced.gram, group, noise_left, np.maximum(thickness, least), rules)
+    variance += weights**2 * ((noise - noise_left) / (power + 1e-300))  # neighbours did not help with the thickness
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         maps = {
             "weights": weights,
-            "uncertainty": _uncertainty(reduced.gram, group, noise_left, np.maximum(thickness, least), rules),
+            "uncertainty": np.sqrt(variance),
             "thickness": thickness,
             "background": reduced.background - _apply(reduced.overlap, group, weights),
             "residual": np.sqrt(misfit / reduced.total_weight[group]),
@@ -137,15 +139,15 @@ def _fit_with_neighbours(
     return weights, np.where(factor > 0, np.minimum(factor**2 * pooled_noise, noise), noise)
 
 
-def _uncertainty(gram: Floats, group: Ints, noise: Floats, thickness: Floats, rules: PixelRules) -> Floats:
-    """Return the posterior standard deviation of the weights, under noise and errors in the references."""
+def _variance(gram: Floats, group: Ints, noise: Floats, thickness: Floats, rules: PixelRules) -> Floats:
+    """Return the posterior variance of the weights, under noise and errors in the references."""
     scale = np.outer(rules.spread, rules.spread)
     values, vectors = np.linalg.eigh(gram * scale)
     values = values.clip(1e-300)
     errors = np.sum(vectors * ((rules.error_gram * scale) @ vectors), axis=1).clip(0) / values
     # Along each eigenvector, the prior variance is the thickness squared and the readings add their precision.
     left = 1 / (1 + values.T[:, group] / (noise / thickness**2 + errors.T[:, group]))
-    return np.asarray(np.sqrt(_apply(vectors**2 * rules.spread[:, None] ** 2, group, left)) * thickness)
+    return np.asarray(_apply(vectors**2 * rules.spread[:, None] ** 2, group, left) * thickness**2)
 
 
 def _dot(first: Floats, second: Floats) -> Floats:

@@ -1,0 +1,81 @@
+"""Uncertainty, the missing-phase warning and the energy offset (simulated)."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import tifffile
+from bluesky import RunEngine
+
+from beamline_analysis import Snapshot, analyze, select_energies
+from beamline_plans import energy_stack
+from beamline_plugin import LiveAnalysis
+from beamline_sim import SimBeamline
+from benchmarks.harness import DATA, load_twin
+
+from ._scans import PHASE_MAPS_ALONE, twin
+
+SCANS = (("optimal", 8), ("rfe", 16), ("uniform", 70))
+_Z_90 = 1.645
+
+
+def calibration(snapshot: Snapshot, truth: dict[str, np.ndarray], particle: np.ndarray) -> np.ndarray:
+    """Return the coverage of the 90% intervals, and the simulated error over the reported one."""
+    assert snapshot.lcf is not None
+    phases, true = [snapshot.lcf.phases.index(name) for name in truth], np.array(list(truth.values()))
+    present = particle & (true > 0.01 * true.sum(axis=0))
+    error, sigma = (snapshot.lcf.weights[phases] - true)[present], snapshot.lcf.uncertainty[phases][present]
+    return np.array([100 * np.mean(np.abs(error) <= _Z_90 * sigma), np.sqrt(np.mean(error**2) / np.mean(sigma**2))])
+
+
+def _on_twin(method: str, n: int, seed: int) -> np.ndarray:
+    maker, specimen = load_twin(), twin("paper", seed)
+    maps = tifffile.imread(DATA / "fe-k-phases/chemical_map.tiff").astype(float)
+    particle = maps.sum(axis=0) > maker.PARTICLE
+    truth = dict(zip(maker.PHASES, maker.COUNTS * maps / np.median(maps.sum(axis=0)[particle]), strict=True))
+    stack = specimen.at(select_energies(specimen.library, n, method, specimen.stack.energy_ev).energy_ev)
+    return calibration(analyze(stack, specimen.library, PHASE_MAPS_ALONE), truth, particle)
+
+
+def _on_simulator(engine: RunEngine, name: str, method: str, n: int) -> np.ndarray:
+    sim = SimBeamline(name)
+    assert sim.specimen is not None
+    with LiveAnalysis(sim.library, PHASE_MAPS_ALONE) as live:
+        engine(energy_stack([sim.detector], sim.mono, select_energies(sim.library, n, method, sim.candidates_ev)), live)
+    snapshot = live.status.snapshot
+    assert snapshot is not None
+    assert snapshot.lcf is not None
+    # Fluorescence weights are in units of the monitor's ratio.
+    matter = sim.specimen.matter
+    unit = snapshot.lcf.thickness[matter].sum() / sim.specimen.weights[:, matter].sum()
+    scale = unit if snapshot.signal == "fluorescence" else 1
+    return calibration(snapshot, {name: scale * image for name, image in sim.specimen.maps.items()}, matter)
+
+
+def run(out: Path) -> str:
+    """Tabulate the three checks."""
+    engine = RunEngine(context_managers=[])
+    lines = ["| Specimen | " + " | ".join(f"`{method}` {n}" for method, n in SCANS) + " |", "|---" * 4 + "|"]
+    rows = {"Twin, seeds 0 to 2": [np.mean([_on_twin(*scan, seed) for seed in range(3)], axis=0) for scan in SCANS]}
+    rows |= {f"`{name}`": [_on_simulator(engine, name, *scan) for scan in SCANS] for name in ("fe", "carbon")}
+    lines += [f"| {name} | " + " | ".join(f"{c:.0f}% ({r:.2f})" for c, r in row) + " |" for name, row in rows.items()]
+
+    lines += [
+        "",
+        "| Energies | Warnings, whole library | Without pyrite: pyrite marked | Others marked | 5 eV found as |",
+    ]
+    lines.append("|---" * 5 + "|")
+    specimen = twin("paper", 0)
+    truth = np.load(specimen.folder / "truth.npz")
+    pyrite, others = (truth["particle"] & ((truth["phase"] == "Pyrite") == wanted) for wanted in (True, False))
+    lacking = specimen.library.pick([name for name in specimen.library.names if name != "Pyrite"])
+    for method, n in SCANS:
+        stack = specimen.at(select_energies(specimen.library, n, method, specimen.stack.energy_ev).energy_ev)
+        whole, without = (analyze(stack, library, PHASE_MAPS_ALONE) for library in (specimen.library, lacking))
+        # The twin itself reads 0.3 eV low.
+        moved = analyze(replace(stack, energy_ev=stack.energy_ev + 5.3), specimen.library, PHASE_MAPS_ALONE).lcf
+        assert without.lcf is not None
+        assert moved is not None
+        marked = " | ".join(f"{without.lcf.unexplained[pixels].mean():.0%}" for pixels in (pyrite, others))
+        lines.append(f"| `{method}` {n} | {len(whole.caveats)} | {marked} | {moved.offset_ev:.1f} eV |")
+    return "\n".join(lines)
