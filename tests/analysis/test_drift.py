@@ -9,6 +9,7 @@ from scipy import ndimage
 
 from beamline_analysis import InputError, read_stack
 from beamline_analysis.registration import DriftTracker, register
+from support import toy
 
 SHAPE = (70, 90)
 Y, X = np.indices(SHAPE)
@@ -214,6 +215,15 @@ def test_frames_before_a_jump_stay_exactly_in_place(measure, rng):
     shifts = measure(noisy(drifted(light_up([discs(rng) for _ in range(2)]) + discs(rng), path), rng))
     assert not shifts[:3].any()
     np.testing.assert_allclose(shifts, -path, atol=0.15)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_particle_that_is_lit_alone_is_not_matched_to_its_like(order):
+    energy_ev, path = toy.ENERGY_EV[::order], np.outer(np.linspace(0, 1, 14), [3, -4])
+    moved = [drifted(toy.weights(), [at] * 5) for at in path]
+    images = [toy.fluorescence(weights, energy_ev[[i]], seed=i).data[0] for i, weights in enumerate(moved)]
+    errors = (final(images, energy_ev) + path)[energy_ev > 7110]
+    assert np.abs(errors - errors.mean(0)).max() < 1
 
 
 @both_passes

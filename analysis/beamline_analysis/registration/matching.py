@@ -7,6 +7,7 @@ import numpy as np
 from ..arrays import Floats, Mask
 from .features import MIN_ROWS
 from .interpolation import shift_image
+from .search import likely_shifts
 
 _PATTERNS = 4
 _SEARCHES = 3
@@ -14,7 +15,6 @@ _FAINTEST = 0.1  # of the strongest pattern; fainter ones may be the residue of 
 _SPECKLE = 10.0  # pixels that share one sample of noise after the band-pass
 _MIN_PIXELS = 64
 _LOCK = 0.22  # the largest standard error, in bins, that noise does not reach by chance
-_NEAR = 2.0  # bins; a longer step is a jump, and needs more evidence
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,12 +58,8 @@ class Template:
         """Find the shift, in bins, that puts `detail` on the template. Without evidence it stays as `expected`."""
         if np.count_nonzero(np.isfinite(detail) & self._seen) >= _MIN_PIXELS:
             patterns = self._clear_patterns()
-            for pattern in patterns[:_SEARCHES]:
-                start = _search(detail, pattern.reshape(detail.shape))
-                if (
-                    start is not None
-                    and (found := _refine(detail, patterns, self._seen, start, expected)).information.any()
-                ):
+            for start in likely_shifts(detail, patterns[:_SEARCHES].reshape(-1, *detail.shape)):
+                if (found := _refine(detail, patterns, self._seen, start, expected)).information.any():
                     return found
         return Match(expected, np.zeros((2, 2)))
 
@@ -84,47 +80,6 @@ def _unexplained(rows: Floats, patterns: Floats, weight: Floats | Mask) -> Float
     weighted = patterns * weight
     gram = weighted @ patterns.T + np.eye(len(patterns), dtype=np.float32) * 1e-4
     return np.asarray(rows - np.linalg.solve(gram, weighted @ rows.T).T @ patterns)
-
-
-def _search(detail: Floats, pattern: Floats) -> Floats | None:
-    """Return the shift at the peak of the cross-correlation, or None if it is a jump that others rival."""
-    from scipy import fft
-
-    shape = [fft.next_fast_len(side, real=True) for side in detail.shape]
-    fixed, moving = _saturate(pattern), _saturate(np.where(np.isnan(detail), 0, detail))
-    correlation = fft.irfft2(fft.rfft2(fixed, shape) * fft.rfft2(moving, shape).conj(), shape)
-    reach = [side // 3 if side >= MIN_ROWS else 0 for side in detail.shape]
-    dy, dx = (np.arange(-side, side + 1, dtype=np.float32) for side in reach)
-    correlation = correlation.take(dy.astype(int), 0).take(dx.astype(int), 1)
-    distance = np.sqrt(dy[:, None] ** 2 + dx**2)
-    # Between like peaks, prefer the short step, and contrast that has not reversed.
-    score = np.maximum(correlation, -0.7 * correlation) * (1 + 2 / (4 + distance))
-    y, x = np.unravel_index(score.argmax(), score.shape)
-    correlation *= np.sign(correlation[y, x])
-    if distance[y, x] > _NEAR and correlation[y, x] < 0.8 and _has_rival(correlation, int(y), int(x)):
-        return None
-    return np.array([dy[y] + _vertex(correlation[:, x], int(y)), dx[x] + _vertex(correlation[y], int(x))], float)
-
-
-def _saturate(image: Floats) -> Floats:
-    """Clip and normalise, so that one bright grain does not outvote the rest."""
-    limit = 2 * np.linalg.norm(image) / image.size**0.5
-    clipped = np.clip(image, -limit, limit)
-    return np.asarray(clipped / max(np.linalg.norm(clipped), np.float32(1e-12)))
-
-
-def _has_rival(correlation: Floats, y: int, x: int) -> bool:
-    from scipy.ndimage import label
-
-    return bool(label(correlation > 0.6 * correlation[y, x], np.ones((3, 3)))[1] > 1)
-
-
-def _vertex(values: Floats, peak: int) -> float:
-    """Return how far from `peak` the parabola through it and its neighbours is highest."""
-    if not 0 < peak < len(values) - 1:
-        return 0.0
-    before, top, after = values[peak - 1 : peak + 2].tolist()
-    return float(np.clip((after - before) / max(2 * (2 * top - before - after), 1e-9), -1, 1))
 
 
 def _refine(detail: Floats, patterns: Floats, seen: Mask, shift: Floats, expected: Floats) -> Match:
