@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from beamline_analysis.arrays import Floats, Ints
+from beamline_analysis.arrays import Array, Floats, Ints
 from beamline_analysis.errors import InputError
 
 from .lasso import fit_lasso
@@ -18,11 +18,13 @@ _COMPONENTS = 6  # as in the paper
 _NEIGHBOURS = 15
 _SMALLEST_CLUSTER = 20
 _FEWEST_TO_EMBED = 5 * _SMALLEST_CLUSTER
-_RADII = np.geomspace(0.05, 25, 19)  # UMAP lays out any data at about the same scale
+_RADII = 0.05 * np.sqrt(2) ** np.arange(30)  # UMAP lays out any data at about the same scale
 _MOST_UNCLUSTERED = 0.5
 _CHANNELS = 0.5  # the spread of all channels together, as a share of the spectra's
 _JITTER = 1e-4  # UMAP cannot lay out identical points
 _BLOCK = 32768
+
+_Part = tuple[float, Array]  # a weight, and (coordinate, pixel) values
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,24 +87,17 @@ def fit_mpis(
     spectra, height = _fill(energy_ev, references, data.reshape(len(data), -1))
     pixels = np.flatnonzero(height > 0)
     spectra, strength = spectra[:, pixels], height[pixels]
-    members, embedding, sample = np.arange(pixels.size), np.empty((0, 2)), np.empty(0, dtype=int)
-    if pixels.size >= _FEWEST_TO_EMBED:
-        rng = np.random.default_rng(seed)
-        # Thick pixels have the cleanest spectra, so they are the likeliest to be embedded.
-        sample = np.sort(rng.choice(pixels.size, min(_EMBEDDED, pixels.size), False, strength / strength.sum()))
-        extra = [(_CHANNELS / len(channels) ** 0.5, [image.ravel()[pixels] / strength]) for image in channels.values()]
-        extra += [(position, list(np.unravel_index(pixels, shape)))] if position else []
-        points = _coordinates(spectra, strength, sample, extra)
-        embedding = _embed(points[sample] + rng.normal(0, _JITTER, points[sample].shape), seed)
-        members = _nearest(points, *_clusters(embedding, points[sample], strength[sample]))
-        members = np.unique(members, return_inverse=True)[1]
+    ratios = np.array([image.ravel()[pixels] / strength for image in channels.values()])
+    extra = [(_CHANNELS / len(ratios) ** 0.5, ratio[None]) for ratio in ratios]
+    place = position, np.array(np.unravel_index(pixels, shape))
+    members, kinship, embedding, sample = _segment(spectra, strength, extra, place, seed)
 
     labels = np.full(height.size, -1)
     labels[pixels] = members
     weights = np.tile(np.where(np.isnan(height), np.nan, 0).astype(np.float32), (len(references), 1))
     if pixels.size:
-        means = np.array([np.bincount(members, frame) for frame in spectra]) / np.bincount(members, strength)
-        weights[:, pixels] = fit_lasso(energy_ev, references, means)[:, members] * strength
+        sums = np.array([np.bincount(members, row) for row in (strength, *spectra)]) @ kinship
+        weights[:, pixels] = fit_lasso(energy_ev, references, sums[1:] / sums[0])[:, members] * strength
     return Segmentation(weights.reshape(-1, *shape), labels.reshape(shape), embedding, pixels[sample])
 
 
@@ -121,7 +116,25 @@ def _fill(energy_ev: Floats, references: Floats, data: Floats) -> tuple[Floats, 
     return spectra, height
 
 
-def _coordinates(spectra: Floats, strength: Floats, sample: Ints, extra: list[tuple[float, list[Floats]]]) -> Floats:
+def _segment(
+    spectra: Floats, strength: Floats, extra: list[_Part], place: _Part, seed: int
+) -> tuple[Ints, Floats, Floats, Ints]:
+    """Return each pixel's cluster, the clusters' kinship, the embedding, and which pixels are embedded."""
+    count = strength.size
+    if count < _FEWEST_TO_EMBED:
+        return np.arange(count), np.eye(count), np.empty((0, 2)), np.empty(0, dtype=int)
+    rng = np.random.default_rng(seed)
+    # Thick pixels have the cleanest spectra, so they are the likeliest to be embedded.
+    sample = np.sort(rng.choice(count, min(_EMBEDDED, count), replace=False, p=strength / strength.sum()))
+    placed = place[0] > 0
+    points = _coordinates(spectra, strength, sample, [*extra, place] if placed else extra)
+    embedding = _embed(points[sample] + rng.normal(0, _JITTER, points[sample].shape), seed)
+    nearest = _nearest(points, *_clusters(embedding, points[sample], strength[sample]))
+    members = np.unique(nearest, return_inverse=True)[1]
+    return members, _kinship(points[:, :-2] if placed else points, strength, members), embedding, sample
+
+
+def _coordinates(spectra: Floats, strength: Floats, sample: Ints, extra: list[_Part]) -> Floats:
     """Return (pixel, coordinate): the principal components of the spectra's shapes, then each weighted extra."""
 
     def standardised(values: Floats) -> Floats:
@@ -145,9 +158,7 @@ def _embed(points: Floats, seed: int) -> Floats:
     with warnings.catch_warnings():
         # They concern TensorFlow, transforming further points and a later default, none of which we use.
         warnings.filterwarnings("ignore", message="Tensorflow|precomputed_knn|compatibility_layout")
-        from umap import UMAP
-
-        model = UMAP(
+        model = importlib.import_module("umap").UMAP(
             _NEIGHBOURS,
             min_dist=0.0,
             n_epochs=200,
@@ -160,7 +171,7 @@ def _embed(points: Floats, seed: int) -> Floats:
         return np.asarray(model.fit_transform(points))
 
 
-def _clusters(embedding: Floats, points: Floats, strength: Floats) -> tuple[Floats, Floats]:
+def _clusters(embedding: Floats, points: Floats, strength: Floats) -> tuple[Floats, Ints]:
     """Return the centres and sizes of DBSCAN's clusters, at the radius whose centres describe the points best.
 
     That radius splits a phase into several clusters, which costs little: each is still large enough to average the
@@ -177,16 +188,29 @@ def _clusters(embedding: Floats, points: Floats, strength: Floats) -> tuple[Floa
         centres = membership @ points / membership.sum(axis=1, keepdims=True)
         distances = _squared_distances(points, centres)
         trials.append((strength @ distances.min(axis=1), centres, np.bincount(distances.argmin(1), None, len(centres))))
-        if len(centres) == 1:
-            break
+        if (labels < 0).sum() < _SMALLEST_CLUSTER:
+            break  # a larger radius could only merge clusters
     return min(trials, key=lambda trial: trial[0])[1:]
 
 
-def _nearest(points: Floats, centres: Floats, sizes: Floats) -> Ints:
+def _nearest(points: Floats, centres: Floats, sizes: Ints) -> Ints:
     """Return each point's likeliest cluster. A noisy point, far from all of them, leans toward the large ones."""
     handicap = (sizes + 1.0) ** (-2 / points.shape[1])
     blocks = (points[start : start + _BLOCK] for start in range(0, len(points), _BLOCK))
     return np.concatenate([(_squared_distances(block, centres) * handicap).argmin(axis=1) for block in blocks])
+
+
+def _kinship(points: Floats, strength: Floats, members: Ints) -> Floats:
+    """Return how much each cluster lends to another's mean spectrum: much, if noise alone could have parted them.
+
+    Pixels that were grouped by their noise share it, and their own mean would take it for another phase.
+    """
+    totals = np.bincount(members, strength)
+    centres = np.array([np.bincount(members, strength * coordinate) / totals for coordinate in points.T]).T
+    scatter = np.average(((points - centres[members]) ** 2).sum(axis=1), weights=strength**2)
+    likeness = np.exp(-_squared_distances(centres, centres) / (scatter + _JITTER**2))
+    # None lends more than the other holds, or a large cluster would swamp a rare phase.
+    return np.asarray(likeness * np.minimum(1, totals / totals[:, None]))
 
 
 def _squared_distances(points: Floats, centres: Floats) -> Floats:

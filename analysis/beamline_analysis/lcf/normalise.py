@@ -14,6 +14,7 @@ import numpy as np
 from beamline_analysis.arrays import Floats, Ints, Mask
 from beamline_analysis.errors import InputError
 from beamline_analysis.selection.edge import find_edge
+from beamline_analysis.solver import solve_nonnegative
 
 _POST_EDGE_STEPS = 26  # from the middle of the edge: the paper's 7150 eV for iron
 _HIGHEST_PRE_EDGE = 0.3  # as a share of the references' peak
@@ -34,7 +35,7 @@ class Normaliser:
     jump : (frame,) array
         Gives the edge jump: the gap between the two lines at the edge position.
     rise : (frame,) array
-        Gives the height of the mean reference's shape in a spectrum, which is the steadiest sign of an edge.
+        Gives the height of the shape that all references share, which is the steadiest sign of an edge.
     references : (reference, frame) array
         Normalised.
     reference_jumps : (reference,) array
@@ -54,8 +55,8 @@ class Normaliser:
             return None
         edge = find_edge(energy_ev, references)
         below = (energy_ev <= edge.onset_ev) | (np.arange(mean.size) == mean[energy_ev <= edge.middle_ev].argmin())
-        peak, centred = np.ptp(mean), mean - mean.mean()
-        rise = peak * centred / (centred @ centred)
+        peak, shared = np.ptp(mean), _shared_shape(references)
+        rise = shared * peak / (shared @ mean)
         post = energy_ev >= min(edge.middle_ev + _POST_EDGE_STEPS * edge.step_ev, energy_ev[-1])
         steps = [
             (flatten, jump)
@@ -73,7 +74,7 @@ class Normaliser:
     def apply(self, data: Floats) -> tuple[Floats, Floats]:
         """Return finite `data` (frame, pixel) normalised, and its edge jumps: NaN and zero where there is no edge."""
         jumps = self.jump @ data
-        jumps = np.where(self.has_edge(data) & (jumps > 0), jumps, 0)
+        jumps = np.where(self.has_edge(data) & (jumps > _ROUNDING * np.abs(data).max(axis=0)), jumps, 0)
         return self.flatten @ data / np.where(jumps > 0, jumps, np.nan), jumps
 
     def has_edge(self, data: Floats) -> Mask:
@@ -86,6 +87,14 @@ class Normaliser:
         scatter = np.linalg.norm(flat - shapes.T @ (shapes @ flat), axis=0) / np.sqrt(max(1, frames - 1 - len(shapes)))
         noise = np.maximum(scatter, _ROUNDING * np.abs(data).max(axis=0))
         return np.asarray(self.rise @ data > _SIGNIFICANT * np.linalg.norm(self.rise) * noise)
+
+
+def _shared_shape(references: Floats) -> Floats:
+    """Return the zero-mean shape whose least correlation with any reference is highest."""
+    shapes = references - references.mean(axis=1, keepdims=True)
+    shapes /= np.linalg.norm(shapes, axis=1, keepdims=True).clip(np.finfo(float).tiny)
+    gram = shapes @ shapes.T + _ROUNDING * np.eye(len(shapes))
+    return np.asarray(solve_nonnegative(gram, np.ones((len(shapes), 1)))[:, 0] @ shapes)
 
 
 def _line_fits(energy_ev: Floats, below: Mask, post: Mask, position: int) -> Iterator[tuple[Floats, Floats]]:

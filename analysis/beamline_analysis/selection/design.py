@@ -33,6 +33,7 @@ class Design:
 
     Attributes
     ----------
+    energy_ev : (energy,) array
     spectra : (reference, energy) array
     background : (2, energy) array
         A constant and a slope, each the size of its standard deviation.
@@ -42,6 +43,7 @@ class Design:
 
     names: tuple[str, ...]
     noise: Noise
+    energy_ev: Floats
     spectra: Floats
     background: Floats
     variance: Floats
@@ -58,7 +60,8 @@ class Design:
         variance = np.exp(spectra.clip(0, 20)) if signal == "transmission" else spectra.clip(0) + _SCATTER
         ramp = (energy_ev - edge.middle_ev) / edge.width_ev
         background = np.diag(_BACKGROUND_SPREAD) @ [np.ones_like(ramp), ramp]
-        return cls(library.names, replace(noise, signal=signal), spectra, background, variance / noise.counts)
+        noise = replace(noise, signal=signal)
+        return cls(library.names, noise, energy_ev, spectra, background, variance / noise.counts)
 
     def choose(self, n: int, taken: Iterable[int] = ()) -> Ints:
         """Return the `n` further energies that leave the least summed variance of the references' weights."""
@@ -98,7 +101,10 @@ class Design:
         share = rng.random((count, 1))
         in_turn = np.eye(size)[np.arange(count) % size]
         truth = share * in_turn + (1 - share) * mixtures(size, count, 1 - 1 / size, seed=1)
-        noise = rng.normal(size=(count, self.spectra.shape[1])) * np.sqrt(truth @ self.variance)
+        # Seeded by the energy and its repeat, so that a list gets the same answer whatever it was picked from.
+        keys = np.abs(np.round(1000 * self.energy_ev)).astype(int).tolist()
+        draws = [np.random.default_rng([key, keys[:at].count(key)]).normal(size=count) for at, key in enumerate(keys)]
+        noise = np.transpose(draws) * np.sqrt(truth @ self.variance)
         return truth, truth @ self.spectra + rng.normal(size=(count, 2)) @ self.background + noise
 
     def _whitener(self, variance: Floats, taken: list[int]) -> Floats:

@@ -77,7 +77,7 @@ def default_candidates(library: Library) -> Floats:
     grid = steps[fine | (index % _COARSE == 0) | (index == steps.size - 1)] * edge.step_ev
     if steps.size < _FEWEST_STEPS:  # a library of one narrow feature, such as a pre-edge peak
         grid = np.linspace(library.energy_ev[0], library.energy_ev[-1], _FEWEST_STEPS)
-    return np.round(grid, 6)
+    return np.asarray(np.round(grid, 6))
 
 
 def anchors(library: Library, candidates_ev: Floats) -> Ints:

@@ -1,0 +1,33 @@
+"""Rebuild the figures of docs/validation.md, and print their tables: `python -m benchmarks.validation [NAME ...]`."""
+
+import argparse
+import importlib
+import pkgutil
+from pathlib import Path
+
+import matplotlib
+
+from benchmarks.harness import DATA
+
+
+def main() -> None:
+    """Run the named checks, or all of them."""
+    folder = Path(__file__).parent
+    known = [module.name for module in pkgutil.iter_modules([str(folder)]) if not module.name.startswith("_")]
+    parser = argparse.ArgumentParser("python -m benchmarks.validation", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(known))
+    parser.add_argument("--out", type=Path, default=folder.parents[1] / "docs" / "images")
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.names if name not in known]:
+        parser.error(f"no check is named {unknown[0]!r}; choose from {', '.join(known)}")
+    if not DATA.is_dir():
+        parser.error(f"no public measurements at {DATA}; set BEAMLINE_PLUGIN_DATA")
+    matplotlib.use("agg")
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    for name in arguments.names or known:
+        module = importlib.import_module(f"benchmarks.validation.{name}")
+        print(f"\n### {str(module.__doc__).splitlines()[0].rstrip('.')}\n\n{module.run(arguments.out)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+"""The feature selection paper's library, grid and published results, and the way it scores a list of energies."""
+
+from functools import cache
+
+import numpy as np
+from scipy.optimize import minimize
+
+from beamline_analysis import Library, read_library
+from beamline_analysis.arrays import Array, Floats
+from beamline_analysis.lcf.lasso import CLOSURE, SPARSENESS, lasso_coefficients
+from beamline_analysis.selection.training import mixtures
+from benchmarks.harness import DATA
+
+FOLDER = DATA / "fe-k-phases"
+GRID_EV = np.linspace(7090, 7196, 54)
+MIXTURES = 300
+NOISE = 0.01
+
+
+@cache
+def library() -> Library:
+    """Return the paper's 11 references."""
+    return read_library(FOLDER / "FeLibNov2021.nor")
+
+
+def published(name: str) -> Array:
+    """Return one of the authors' tables, without its headings."""
+    return np.loadtxt(FOLDER / f"{name}.csv", delimiter=",", skiprows=1)[:, 1:]
+
+
+def published_ev(method: str) -> Floats:
+    """Return the (repeat, 10) energies that the authors' selector chose."""
+    suffix = {"random": "Rand", "rfe": "RFE", "forest": "RF", "tree": "DT", "linear": "LR"}[method]
+    return GRID_EV[published(f"Indices_{suffix}").astype(int)]
+
+
+def coefficient_errors(energy_ev: Floats, seed: int) -> Floats:
+    """Return the RMSE of LASSO-LCF on mixtures: by the authors' optimiser, exactly, and exactly with noise."""
+    references = library().sample(energy_ev)
+    truth = mixtures(len(references), MIXTURES, seed=1000 + seed).T
+    spectra = references.T @ truth
+    noisy = spectra + np.random.default_rng(seed).normal(0, NOISE, spectra.shape)
+    fits = (_slsqp(references, spectra), lasso_coefficients(references, spectra), lasso_coefficients(references, noisy))
+    return np.array([np.sqrt(np.mean((fit - truth) ** 2)) for fit in fits])
+
+
+def _slsqp(references: Floats, spectra: Floats) -> Floats:
+    """Minimise as the authors do: from equal coefficients, to SLSQP's default tolerance."""
+
+    def cost(x: Floats, spectrum: Floats) -> tuple[float, Floats]:
+        misfit, excess = x @ references - spectrum, x.sum() - 1
+        value = misfit @ misfit / 2 + SPARSENESS * x.sum() + CLOSURE * excess**2
+        return value, references @ misfit + SPARSENESS + 2 * CLOSURE * excess
+
+    size = len(references)
+    start, bounds = np.full(size, 1 / size), [(0, 1)] * size
+    return np.array([minimize(cost, start, (y,), "SLSQP", jac=True, bounds=bounds).x for y in spectra.T]).T

@@ -1,0 +1,74 @@
+"""The twin: a simulated stack, made of the feature selection paper's phase maps and references."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import tifffile
+from matplotlib import colormaps
+from matplotlib.patches import Patch
+
+from beamline_analysis import nnls
+from beamline_analysis.arrays import Floats, Ints, Mask
+from benchmarks.harness import load_twin
+
+from ._paper import FOLDER, library
+from ._show import PRIVATE, new_figure
+
+SEEDS = range(3)
+_MAKER = load_twin()
+ENERGY_EV: Floats = _MAKER.fe_energies()
+PAPER_EV: Floats = ENERGY_EV[np.abs(ENERGY_EV[:, None] - _MAKER.PAPER_EV).argmin(axis=0)]
+
+
+@dataclass(frozen=True)
+class Twin:
+    """Counts (energy, y, x), each pixel's true reference, and which pixels are particles."""
+
+    counts: Floats
+    phase: Ints
+    particle: Mask
+
+    def at(self, energy_ev: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return the energies, references and frames that a fit takes."""
+        return energy_ev, library().sample(energy_ev), self.counts[np.searchsorted(ENERGY_EV, energy_ev)]
+
+    def nnls_labels(self, energy_ev: Floats) -> Ints:
+        """Label each pixel by NNLS on every reference and a constant."""
+        _, references, frames = self.at(energy_ev)
+        return nnls(np.vstack([references, np.ones(energy_ev.size)]), frames)[:-1].argmax(axis=0)
+
+    def differing(self, labels: Ints, other: Ints | None = None) -> float:
+        """Return the percentage of particle pixels where `labels` differ from `other`, by default the truth."""
+        return float(100 * (labels != (self.phase if other is None else other))[self.particle].mean())
+
+
+def make(seed: int) -> Twin:
+    """Simulate the stack."""
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        _MAKER.make(folder, _MAKER.fe_library(), ENERGY_EV, _MAKER.PHASES, "Fe(III)PO4", seed)
+        with np.load(folder / "truth.npz") as truth:
+            phase = np.vectorize(library().names.index)(truth["phase"])
+            return Twin(tifffile.imread(folder / "stack.tiff"), phase, truth["particle"])
+
+
+def channels() -> dict[str, Floats]:
+    """Return the measured XRF maps that go with the twin."""
+    return {name: tifffile.imread(FOLDER / f"SUM_maps_XRF_{name}_K.tiff")[5:] for name in ("Cr", "P", "S")}
+
+
+def draw_maps(name: str, twin: Twin, maps: Mapping[str, Ints]) -> None:
+    """Draw the truth and each label image, outside version control."""
+    maps = {"Truth": twin.phase, **maps}
+    figure, colours = new_figure(2.8 * len(maps), 3.8), colormaps["Paired"]
+    for axes, (title, labels) in zip(figure.subplots(1, len(maps)), maps.items(), strict=True):
+        axes.imshow(np.where(twin.particle[..., None], colours(labels), 1))
+        axes.set(title=title, xticks=[], yticks=[])
+    handles = [Patch(color=colours(index), label=phase) for index, phase in enumerate(library().names)]
+    figure.legend(handles=handles, loc="outside lower center", ncols=6, frameon=False)
+    figure.suptitle("Simulated twin")
+    PRIVATE.mkdir(parents=True, exist_ok=True)
+    figure.savefig(PRIVATE / name)
