@@ -38,8 +38,8 @@ def solve_nonnegative(
     (variable, pixel) float64 array
         NaN at the pixels whose b is not finite.
     """
-    linear = np.require(linear, np.float64, "CW")
-    grams = np.require(gram, np.float64, "CW")
+    linear = np.require(linear, np.float64, ["C", "W"])
+    grams = np.require(gram, np.float64, ["C", "W"])
     grams = grams[None] if grams.ndim == 2 else grams
     size, n_pixels = linear.shape
     # The kernel checks no bounds.
@@ -51,7 +51,7 @@ def solve_nonnegative(
         raise ValueError(f"group must give each of {n_pixels} pixels an index below {len(grams)}")
     if not np.isfinite(grams).all():
         raise ValueError("gram holds NaN or infinity")
-    group = np.require(group, np.intp, "CW")
+    group = np.require(group, np.intp, ["C", "W"])
     out = np.empty_like(linear)
     if warm := start is not None:
         out[:] = start

@@ -42,7 +42,7 @@ def run(out: Path) -> str:
     data, answers = analyse()
     _draw(answers, out / "wedge.png")
     lines = [
-        "| Simulated wedge | Pixels with a negative thickness | Lowest thickness | Largest spectrum error | Misfit (rms) |",
+        "| Simulated wedge | Negative pixels | Lowest thickness | Largest spectrum error | Misfit (rms) |",
         "|---|---|---|---|---|",
     ]
     for name, answer in answers.items():

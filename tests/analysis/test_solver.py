@@ -37,7 +37,7 @@ def problems(
 
 
 def least_residual(basis, spectrum):
-    """SciPy's residual. On a singular basis SciPy can fit rounding error with vast weights, so a trace of ridge is added."""
+    """SciPy's residual. A trace of ridge keeps it from fitting rounding error with vast weights."""
     norms = np.linalg.norm(basis, axis=1, keepdims=True)
     unit = basis / np.where(norms > 0, norms, 1)
     ridged = np.vstack([unit.T, 1e-10 * np.eye(len(unit))])

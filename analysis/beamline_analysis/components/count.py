@@ -49,7 +49,7 @@ def count_components(data: ArrayLike, seed: int = 0) -> CountEvidence:
     knee = find_knee(eigenvalues)
     counts = np.arange(1, min(knee + 2, len(values), _MAX_COUNT) + 1)
     sample = Problem(values, 0, 0, np.zeros((counts[-1], len(values)))).compressed().sampled(_PIXELS)
-    starts = [find_spectra(sample_pixels(values, _PIXELS // 4), count, seed) for count in counts]
+    starts = [find_spectra(sample_pixels(values, _PIXELS // 4), count, seed) for count in counts.tolist()]
     costs = np.array(
         [search(replace(sample, clusters=start), start, _TOLERANCE, _MAX_ITERATIONS).factors.cost for start in starts]
     )

@@ -112,6 +112,7 @@ def solve_maps(problem: Problem, spectra: Floats, start: Floats | None = None) -
     basis, valid = problem.basis, problem.valid
     linear = (spectra if basis is None else spectra @ basis) @ problem.values
     linear -= problem.sparseness * problem.scale
+    grams: Floats
     if valid is None:
         maps = solve_nonnegative(spectra @ spectra.T, linear, start=start)
         grams = (maps @ maps.T)[None]
@@ -191,7 +192,7 @@ def search(problem: Problem, spectra: Floats, tolerance: float, max_iterations: 
         starts += [spectra * norms.max() / np.where(norms, norms, 1), eased] if problem.similarity else [eased]
     descents = [descend(problem, start, tolerance, max_iterations, window) for start in starts]
     best = min(descents, key=lambda descent: descent.factors.cost)
-    for dead in np.flatnonzero(~best.factors.maps.any(axis=1)):
+    for dead in np.flatnonzero(~best.factors.maps.any(axis=1)).tolist():
         trial = descend(problem, _revive(problem, best.factors, dead), tolerance, max_iterations, window)
         if trial.factors.cost >= (1 - tolerance) * best.factors.cost:
             break

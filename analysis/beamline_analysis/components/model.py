@@ -20,7 +20,7 @@ _LIVE_COMPONENTS = 4
 _LIVE_PIXELS = 1024
 _LIVE_TOLERANCE = 5e-5
 _LIVE_ITERATIONS = 60
-_RESTART_ITERATIONS = 20
+_RESTART_ITERATIONS = 10
 # A fresh start replaces the running factors only if it gains this share of the cost, so that maps do not flicker.
 _RESTART_GAIN = 0.003
 _RECLUSTER_GAIN = 0.1

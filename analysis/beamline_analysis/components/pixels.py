@@ -93,7 +93,7 @@ def sample_pixels(values: Array, size: int) -> Array:
 def draw_pixels(chance: Floats, size: int) -> Ints:
     """Return `size` rising indices, each as often as its share of `chance` says."""
     cumulative = np.cumsum(chance)
-    return np.searchsorted(cumulative, _spread(size) * cumulative[-1])
+    return np.asarray(np.searchsorted(cumulative, _spread(size) * cumulative[-1]))
 
 
 def _spread(size: int) -> Floats:
