@@ -141,7 +141,7 @@ def _steepest_rise(energy_ev: Floats, values: Floats) -> float:
     padded = np.pad(values, 1, mode="edge")
     rises = np.gradient(np.median([padded[:-2], padded[1:-1], padded[2:]], axis=0))
     steps = np.gradient(energy_ev)
-    width_ev = (min(np.percentile(steps, 2), 1) + min(energy_ev[0] / 25_000, 1)) / 2
+    width_ev = (min(float(np.percentile(steps, 2)), 1) + min(float(energy_ev[0]) / 25_000, 1)) / 2
     near = np.interp(np.add.outer([-width_ev, width_ev], energy_ev[2:-2]), energy_ev, np.cumsum(rises) - rises / 2)
     steepest = energy_ev[2 + np.argsort(near[0] - near[1])[:50]]
     lorentzian = 1 / (1 + ((energy_ev - steepest[:, None]) / width_ev) ** 2)

@@ -97,11 +97,13 @@ def _rises_at_edge(energy_ev: Floats, bands: Floats, noise: Floats, counted: boo
 def _darkens_at_edge(energy_ev: Floats, bands: Floats, noise: Floats) -> bool:
     first = energy_ev.argmin()
     lit = (bands.min(axis=1) > 0) & (bands[:, first] > 0.05 * bands[-1, first])
-    if not lit[-1]:
+    if not lit[-4:].all():  # A field that is largely black is fluorescence or absorbance around a specimen.
         return False
     logs = np.log(bands[lit] / bands[lit, first, None])
     error = noise[lit] / bands[lit, first]
     structure = _structure(energy_ev, logs)
     darkening = np.minimum(-logs, logs[-1] - logs).max(axis=1)  # Both in itself and against the brightest band.
     plain = (darkening > np.maximum(0.03, _SIGNIFICANT * np.hypot(error, error[-1]))) & (structure > 0.25 * darkening)
-    return bool(np.any(plain & (structure > 1.15 * structure[-1])))
+    # A small contrast could be chemistry, unless the darkest band shows it, as thickness would have it.
+    margin = np.where(np.flatnonzero(lit) == 0, 1.15, 2)
+    return bool(np.any(plain & (structure > margin * structure[-1])))

@@ -96,3 +96,6 @@ def test_public_stacks_whole_and_sparse_in_any_order(measured, which):
         frames = np.sort([*anchors, *rng.choice(stack.energy_ev.size, size - 2, replace=False)])
         frames = [frames, frames[::-1], rng.permutation(frames)][rng.integers(3)]
         assert infer(Stack(stack.energy_ev[frames], stack.data[frames])) == signal, frames
+    for _ in range(20):  # Without a pre-edge, a stack may be in doubt, but never gets a wrong logarithm.
+        frames = rng.choice(np.flatnonzero(stack.energy_ev > peak_ev - 2), 6, replace=False)
+        assert infer(Stack(stack.energy_ev[frames], stack.data[frames])) in (signal, "ask"), frames
