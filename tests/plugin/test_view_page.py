@@ -1,4 +1,5 @@
 import http.client
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from urllib.parse import urlsplit
 
@@ -6,9 +7,14 @@ import numpy as np
 import pytest
 
 from beamline_analysis.errors import InputError
+from beamline_analysis.selection import select_energies
+from beamline_plans import energy_stack
+from beamline_plugin.live import LiveAnalysis
+from beamline_plugin.simulated import simulated_beamline
 from beamline_plugin.status import Status
 from beamline_plugin.views.page import content, serve
-from support.browser import CHROMIUM, Tab, chromium
+from beamline_sim import SimBeamline
+from support.browser import CHECKSUM, CHROMIUM, FrameGate, Tab, chromium
 from support.statuses import make_snapshot, make_status
 
 
@@ -68,6 +74,58 @@ def test_a_new_row_renders_only_the_newest_image():
     second = studio.content()
     assert second.scene is first.scene
     assert [a is b for a, b in zip(first.tiles, second.tiles, strict=True)] == [True] * 6 + [False]
+
+
+def test_maps_that_cannot_be_drawn_become_a_warning(caplog):
+    status = make_status(make_snapshot(pixel_um=(0, 0)))
+    html = content.Studio(lambda: status).content().html
+    assert "could not be drawn" in html["warnings"]
+    assert "could not be drawn" in caplog.text
+    assert status.uid in html["footer"]
+
+
+def test_a_browser_follows_a_paced_scan_picks_a_pixel_and_reloads(browser, RE):
+    sim = SimBeamline("carbon", speed=300)
+    beamline = simulated_beamline(sim)
+    selection = select_energies(sim.library, 12, candidates=sim.candidates_ev)
+    gate = FrameGate(6)
+    with LiveAnalysis(sim.library) as live, serve(lambda: live.status, 0) as page, ThreadPoolExecutor(1) as prompt:
+        tab = Tab(browser, page.url)
+        assert "Waiting" in tab.page.inner_text("#map-title")
+        RE.subscribe(live)
+        RE.subscribe(gate)
+        scan = prompt.submit(RE, energy_stack(beamline.detectors, beamline.mono, selection, setup=beamline.setup))
+        try:
+            tab.wait_for("#header", "7 of 12")
+            tab.wait_for("#legend", "%")
+            early = tab.map_checksum()
+            gate.release(4)
+            tab.wait_for("#header", "11 of 12")
+            tab.page.wait_for_function(f"() => ({CHECKSUM})() !== {early}")
+            assert not scan.done()
+        finally:
+            gate.release(100)
+        tab.wait_for("#header", "finished")
+
+        snapshot = live.wait().snapshot
+        row, column = np.argwhere(snapshot.lcf.dominant >= 0)[500]
+        tab.page.mouse.click(*tab.point((column + 0.5) / sim.shape[1], (row + 0.5) / sim.shape[0]))
+        tab.wait_for("#spectrum-title", f"x {column}, y {row}")
+        measured, fit = snapshot.spectrum(slice(row, row + 1), slice(column, column + 1))
+        np.testing.assert_allclose(tab.model("spectrum-dots", "Array.from(m.data.y)"), measured)
+        np.testing.assert_allclose(tab.model("spectrum-lines", "Array.from(m.data.ys[0])"), fit)
+
+        def state():
+            return tab.map_checksum(), tab.page.locator("header, #warnings, #map, #tiles, footer").all_inner_texts()
+
+        before = state()
+        tab.page.reload()
+        tab.wait_for("#header", "finished")
+        assert state() == before
+        assert scan.result()[0] in tab.page.inner_text("footer")
+        assert tab.errors == []
+        assert {urlsplit(url).netloc for url in tab.requests} == {urlsplit(page.url).netloc}
+        tab.page.close()
 
 
 def test_the_page_picks_zooms_keeps_names_as_text_and_waits_for_a_stalled_browser(browser):

@@ -1,6 +1,8 @@
-"""Headless Chromium, and a tab that remembers its errors and requests."""
+"""Headless Chromium, a tab that remembers its errors and requests, and a way to hold a scan for it."""
 
 import shutil
+import threading
+import time
 from contextlib import contextmanager
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -28,6 +30,21 @@ def chromium():
             yield browser
         finally:
             browser.close()
+
+
+class FrameGate(threading.Semaphore):
+    """A callback that holds a scan after a frame until it is released, so that a browser can look on any machine."""
+
+    def __init__(self, n_free):
+        super().__init__(n_free)
+        self.primary, self.ended_at = set(), []
+
+    def __call__(self, name, doc):
+        if name == "descriptor" and doc["name"] == "primary":
+            self.primary.add(doc["uid"])
+        elif name == "event" and doc["descriptor"] in self.primary:
+            self.ended_at.append(time.time())
+            assert self.acquire(timeout=200)
 
 
 class Tab:

@@ -41,7 +41,8 @@ class Session:
         self._tiles = [MapPanel(f"tile{index}", self._ranges, self._outline) for index in range(MAX_TILES)]
         self._charts = {name: ChartPanel(name) for name in ("references", "spectrum", "components")}
         self._board = models.ColumnDataSource(name="board")
-        self._assemble()
+        with document.models.freeze():  # Otherwise each new root has Bokeh walk every model again.
+            self._assemble()
         self._update()
         document.add_periodic_callback(self._poll, _POLL_MS)
 
