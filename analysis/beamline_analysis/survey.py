@@ -202,7 +202,7 @@ def _rank(powers: Floats, n_pixels: int) -> int:
     short, long = sorted((len(powers), max(n_pixels - 1, 1)))
     aspect = short / long
     factor = 0.56 * aspect**3 - 0.95 * aspect**2 + 1.82 * aspect + 1.43
-    return max(1, int(np.count_nonzero(powers > max(factor**2 * np.median(powers[:short]), 1))))
+    return max(1, int(np.count_nonzero(powers > max(factor**2 * float(np.median(powers[:short])), 1.0))))
 
 
 def _fill(data: Floats, mean: Floats, basis: Floats, weights: Floats) -> None:

@@ -72,7 +72,8 @@ class Template:
         return float(np.square(left).sum(where=valid.ravel()) / max(valid.sum(), 1))
 
     def _clear_patterns(self) -> Floats:
-        return self._patterns[self._strengths > _FAINTEST * self._strengths[0]].reshape(-1, self._seen.size)
+        clear = np.count_nonzero(self._strengths > _FAINTEST * self._strengths[0])
+        return self._patterns[:clear].reshape(-1, self._seen.size)
 
 
 def _unexplained(rows: Floats, patterns: Floats, weight: Floats | Mask) -> Floats:

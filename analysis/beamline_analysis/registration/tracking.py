@@ -105,8 +105,8 @@ def _follow(images: Sequence[Floats], order: list[int]) -> Floats:
             match = specimen.place(images[time], shifts[nearest], insist=insist)
             shifts[time], information[time], measured[time] = match.shift, match.information, match.information.any()
     information[order[0]] = np.eye(2) * 1e4  # the others were measured against this frame
-    shifts = _from_first(shifts[measured], information[measured])
-    return np.column_stack([np.interp(times, times[measured], part) for part in shifts.T])
+    known = _from_first(shifts[measured], information[measured])
+    return np.column_stack([np.interp(times, times[measured], part) for part in known.T])
 
 
 def _from_first(shifts: Floats, information: Floats) -> Floats:
