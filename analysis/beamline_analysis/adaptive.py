@@ -1,6 +1,7 @@
 """Choose the next energy from what the scan has shown so far."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -34,8 +35,11 @@ def next_energy(snapshot: Snapshot, candidates_ev: Sequence[float], remaining: i
         return snapshot.survey.advise(snapshot.energy_ev.tolist(), candidates_ev, remaining)
     lcf = snapshot.lcf
     if lcf is None or lcf.model is None or lcf.model.findings is None:
-        raise InputError("no phase has shown yet to adapt to; an adaptive scan needs references and the pooled fit")
-    model, findings = lcf.model, lcf.model.findings
+        raise InputError("no phase has shown yet to adapt to; an adaptive scan needs references")
+    findings = lcf.model.findings
+    model = replace(
+        lcf.model, present=findings.present, offset_ev=findings.offset_ev
+    )  # whatever the pixels were offered
     taken = snapshot.energy_ev[model.library.covers(snapshot.energy_ev)]
     offered = np.unique(candidates_ev)
     # A read-back energy is near the candidate that was asked for, and seldom equal to it.

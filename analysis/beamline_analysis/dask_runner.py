@@ -17,8 +17,8 @@ _CONNECT_TIMEOUT_S = 10
 
 
 @contextmanager
-def dask_runner(address: str | None = None) -> Iterator[Runner]:
-    """Yield a runner for `analyze` that uses the Dask scheduler at `address`, or else one inside this process.
+def dask_runner(address: str) -> Iterator[Runner]:
+    """Yield a runner for `analyze` that uses the Dask scheduler at `address`.
 
     Workers need beamline-plugin installed. They read a stack from `open_stack` themselves, so they must see its path.
     """
@@ -27,10 +27,7 @@ def dask_runner(address: str | None = None) -> Iterator[Runner]:
     except ImportError as error:
         raise InputError("Dask is not installed; install beamline-plugin with its `dask` extra") from error
     try:
-        if address is None:  # threads that talk through memory, and listen on no socket
-            client = Client(processes=False, dashboard_address=None, set_as_default=False, memory_limit=None)
-        else:
-            client = Client(address, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
+        client = Client(address, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"no Dask scheduler answers at {address}; check the address and that it runs") from error
     with client:

@@ -76,6 +76,11 @@ class PhaseMaps:
     provisional: bool
     model: "PhaseModel | None" = None
 
+    @property
+    def fractions(self) -> Floats:
+        """The weights as (phase, y, x) shares of each pixel's thickness; NaN where there is no signal."""
+        return np.asarray(self.weights / np.where(self.dominant >= 0, self.thickness, np.float32(np.nan)))
+
     def shares(self) -> dict[str, float]:
         """Return the share of the pixels with signal that each phase dominates."""
         counts = np.bincount(self.dominant[self.dominant >= 0], minlength=len(self.phases))

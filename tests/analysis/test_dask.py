@@ -33,10 +33,9 @@ def assert_equal_results(result, expected):
     np.testing.assert_allclose(result.nnma.spectra, expected.nnma.spectra, rtol=1e-4, atol=1e-4)
 
 
-def test_the_local_scheduler_gives_the_in_memory_result(stacks):
+def test_a_stack_on_disk_gives_the_in_memory_result(stacks):
     expected, on_disk = stacks
-    with dask_runner() as runner:
-        assert_equal_results(analyze(on_disk, toy.library(), runner=runner), expected)
+    assert_equal_results(analyze(on_disk, toy.library()), expected)
 
 
 def test_a_cluster_gives_the_in_memory_result_although_it_loses_a_worker(stacks):

@@ -59,7 +59,8 @@ def _maps(snapshot: Snapshot, folder: Path) -> Iterator[Path]:
     maps: dict[str, Array] = {}
     if lcf := snapshot.lcf:
         maps |= {name: getattr(lcf, name) for name in ("dominant", "thickness", "residual", "chi_square")}
-        for index, phase in enumerate(lcf.phases):
+        for index, (phase, fraction) in enumerate(zip(lcf.phases, lcf.fractions, strict=True)):
+            maps[_stem("fraction", index, phase)] = fraction
             maps[_stem("weight", index, phase)] = lcf.weights[index]
             maps[_stem("uncertainty", index, phase)] = lcf.uncertainty[index]
     if nnma := snapshot.nnma:

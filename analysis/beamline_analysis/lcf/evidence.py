@@ -61,7 +61,7 @@ class Evidence:
         self.counting_noise = np.mean(whiten**2 @ pools.variance, axis=0) * pools.noise_share
         # The thickness squared. A fit's weights would do, but they run wild when energies are few.
         unit = np.mean(np.sum((self._spectra[:-1, MAX_OFFSET_STEPS] @ self._project[0].T) ** 2, axis=1))
-        self.power = np.sum(self._data[0] ** 2, axis=0) / max(unit, 1e-30)
+        self.power = np.maximum(np.sum(self._data[0] ** 2, axis=0) / max(unit, 1e-30), 1e-6 * self.counting_noise)
         self.usual = self.explicable = 1.0
         self._noise = self.tolerance(_OWN_ERROR**2)
 

@@ -24,6 +24,7 @@ from .trust import is_determined, unexplained_pixels
 
 _LEAST_THICKNESS = 0.02  # of the thickest pixels'
 _MAX_SUSPECTS = 1024
+_SHORT_SCAN = 12  # frames
 _LEAST_ABUNDANCE = 0.01
 
 
@@ -83,7 +84,8 @@ class PhaseFitter:
         frames, pixels = sample.complete
         usable = sample.take(frames & covered, pixels)
         model = whole_library(self._library, covered.sum())
-        if self._method == "pooled" or self._final:  # other fits learn too, at the end, for the sake of the warnings
+        # Other fits learn too, for the warnings and an adaptive scan's advice, but not at every frame of a long scan.
+        if self._method == "pooled" or self._final or len(planes) <= _SHORT_SCAN:
             pools = pool(energy_ev[frames & covered], usable, noise_scale, self._options.seed)
             self._learned = pools and learn_phases(pools, self._library, self._learned)
         if self._learned is not None:

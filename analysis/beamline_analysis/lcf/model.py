@@ -19,6 +19,7 @@ class Findings:
     Attributes
     ----------
     pools : Pools
+    present : (reference,) bool array
     weights : (reference, pool) array
         Their fit to the references that are present.
     offset_ev : float
@@ -35,6 +36,7 @@ class Findings:
     """
 
     pools: Pools
+    present: Mask
     weights: Floats
     offset_ev: float
     unexplained: Mask

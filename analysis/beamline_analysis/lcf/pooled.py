@@ -31,9 +31,8 @@ def learn_phases(pools: Pools, library: Library, previous: PhaseModel | None = N
         starts.add(Hypothesis(present, round(previous.offset_ev / OFFSET_STEP_EV), previous.slope and search.may_slope))
     ends = [_descend(evidence, search, start) for start in sorted(starts, key=lambda h: (h[1:], sorted(h.references)))]
     best = ends[int(evidence.costs(ends).argmin())]
-    present_mask = np.isin(np.arange(len(library.names)), list(best.references))
     findings = _findings(evidence, search, pools, best)
-    return PhaseModel(library, present_mask, best.slope, findings.offset_ev, findings)
+    return PhaseModel(library, findings.present, best.slope, findings.offset_ev, findings)
 
 
 class _Moves:
@@ -107,6 +106,7 @@ def _findings(evidence: Evidence, search: _Moves, pools: Pools, best: Hypothesis
     anything = evidence.fit([Hypothesis(search.everything, best.offset_steps, search.may_slope)])
     return Findings(
         pools,
+        present=np.isin(np.arange(len(doubt)), list(best.references)),
         weights=evidence.library_weights(best, fits),
         offset_ev=round(best.offset_steps * OFFSET_STEP_EV, 6),
         unexplained=_unexplained(anything, evidence.tolerance(evidence.explicable))

@@ -1,0 +1,5 @@
+"""`python -m beamline_plugin` is the `beamline-plugin` command."""
+
+from .cli import main
+
+main()

@@ -1,0 +1,43 @@
+"""The `beamline-plugin` command. Commands import what they need when they run, so that `--help` is instant."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from beamline_analysis.errors import BeamlineError
+
+from .analyze import analyze, watch
+from .groups import with_groups
+from .housekeeping import export, ioc, list_scans, sync
+from .scan import scan
+from .select import select
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+for _command in (select, scan, analyze, watch, list_scans, export, sync, ioc):
+    app.command(_command.__name__.removesuffix("_scans"))(with_groups(_command))
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("beamline-plugin"))
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Measure only the X-ray energies that matter, and see the phase map while the scan runs."""
+
+
+def main() -> None:
+    """Run the command line. A fault that the user can put right is one line, without a traceback."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the shutter closes and the catalog is whole
+    try:
+        app()
+    except (BeamlineError, OSError) as error:
+        sys.exit(f"Error: {error}")
