@@ -220,7 +220,7 @@ def test_frames_before_a_jump_stay_exactly_in_place(measure, rng):
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_particle_that_is_lit_alone_is_not_matched_to_its_like(order):
     energy_ev, path = toy.ENERGY_EV[::order], np.outer(np.linspace(0, 1, 14), [3, -4])
-    moved = [drifted(toy.weights(), [at] * 5) for at in path]
+    moved = [drifted(toy.weights(), [at] * 5).clip(0) for at in path]
     images = [toy.fluorescence(weights, energy_ev[[i]], seed=i).data[0] for i, weights in enumerate(moved)]
     errors = (final(images, energy_ev) + path)[energy_ev > 7110]
     assert np.abs(errors - errors.mean(0)).max() < 1
