@@ -4,8 +4,10 @@ import argparse
 import importlib
 import pkgutil
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import matplotlib
+from PIL import Image
 
 from benchmarks.harness import DATA
 
@@ -26,7 +28,11 @@ def main() -> None:
     arguments.out.mkdir(parents=True, exist_ok=True)
     for name in arguments.names or known:
         module = importlib.import_module(f"benchmarks.validation.{name}")
-        print(f"\n### {str(module.__doc__).splitlines()[0].rstrip('.')}\n\n{module.run(arguments.out)}", flush=True)
+        with TemporaryDirectory() as drawn:
+            print(f"\n### {str(module.__doc__).splitlines()[0].rstrip('.')}\n\n{module.run(Path(drawn))}", flush=True)
+            for path in Path(drawn).glob("*.png"):  # a palette keeps the repository small
+                with Image.open(path) as image:
+                    image.convert("RGB").quantize().save(arguments.out / path.name, optimize=True)
 
 
 if __name__ == "__main__":
