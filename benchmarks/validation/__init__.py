@@ -1,1 +1,1 @@
-"""Checks against the two papers. Each public module has `run(out)`, which draws PNGs into `out` and returns Markdown."""
+"""Checks against the papers. Each public module has `run(out)`, which draws PNGs into `out` and returns Markdown."""
