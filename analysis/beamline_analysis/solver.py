@@ -8,7 +8,7 @@ from .arrays import Array, Floats, Ints, Mask
 from .compiled import map_ranges
 from .errors import InputError
 
-_GRAIN = 8192
+_GRAIN = 12288
 # A block's data, and its Gram matrices if every pixel is masked in its own way, hold at most this many values.
 _BLOCK_VALUES = 1 << 22
 # OpenBLAS uses one thread for up to this many multiplications.

@@ -17,6 +17,7 @@ from .principal import eigenspectra
 # Costs come from sums of squares, so differences below this share of the data's sum are rounding error.
 _ROUNDING = 1e-12
 _SPARE_TERMS = 6
+_WARM_UP_ITERATIONS = 100
 _BASIS_PIXELS = 1024
 
 
@@ -189,7 +190,10 @@ def search(problem: Problem, spectra: Floats, tolerance: float, max_iterations: 
         eased = spectra
         for share in (0, 0.1, 0.3):
             eased = descend(replace(problem, sparseness=share * problem.sparseness), eased, 0, 4).factors.spectra
-        starts += [spectra * norms.max() / np.where(norms, norms, 1), eased] if problem.similarity else [eased]
+        starts.append(eased)
+        if problem.similarity:  # without it, the norms must not change
+            starts.append(spectra * norms.max() / np.where(norms, norms, 1))
+            starts.append(_warm_up(problem, spectra, min(max_iterations, _WARM_UP_ITERATIONS)))
     descents = [descend(problem, start, tolerance, max_iterations, window) for start in starts]
     best = min(descents, key=lambda descent: descent.factors.cost)
     for dead in np.flatnonzero(~best.factors.maps.any(axis=1)).tolist():
@@ -198,6 +202,19 @@ def search(problem: Problem, spectra: Floats, tolerance: float, max_iterations: 
             break
         best = trial
     return best
+
+
+def _warm_up(problem: Problem, spectra: Floats, iterations: int) -> Floats:
+    """Apply the paper's multiplicative updates, which are slow but empty no component in one step."""
+    values, tiny = problem.values, np.finfo(float).tiny
+    basis = np.eye(len(values)) if problem.basis is None else problem.basis
+    penalty, pull = problem.sparseness * problem.scale, 2 * problem.similarity
+    maps = np.full((len(spectra), values.shape[1]), 0.5) * problem.scale
+    for _ in range(iterations):
+        maps = maps * np.maximum(spectra @ basis @ values, 0) / (spectra @ spectra.T @ maps + penalty)
+        gain = np.maximum(maps @ values.T @ basis.T + pull * problem.clusters, 0)
+        spectra = spectra * gain / (maps @ maps.T @ spectra + pull * spectra + tiny)
+    return spectra
 
 
 def _revive(problem: Problem, factors: Factors, dead: int) -> Floats:
