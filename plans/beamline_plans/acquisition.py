@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import bluesky.plan_stubs as bps
@@ -16,10 +18,10 @@ from beamline_analysis.frames import Subgrid
 from . import metadata as keys
 from .events import Events
 from .interruptions import Interruptions
-from .moves import ScanError, move, name_of
+from .moves import ScanError, move, name_of, with_timeout
 from .nesting import nested
 from .setup import Setup
-from .shot import Hook, Shot
+from .shot import Hook, Image, Shot
 
 logger = logging.getLogger(__name__)
 
@@ -51,6 +53,8 @@ class Acquisition:
 
         def opened() -> MsgGenerator[None]:
             self._began = self.setup.clock.now()
+            if (shutter := self.setup.shutter) is not None:
+                yield from move(shutter.device, shutter.closed, self.setup.timeout_s)
             yield from bpp.contingency_wrapper(loop(), except_plan=self._shut_after)
 
         def note_uid(name: str, start: Mapping[str, Any]) -> None:
@@ -87,7 +91,12 @@ class Acquisition:
             shot = self._shot(int(number), float(energy_ev), subgrid)
             stored: list[int] = []
             pauses = self.interruptions.count
-            finished = yield from self.interruptions.attempt(self._take(shot, stored))
+            try:
+                finished = yield from self.interruptions.attempt(self._take(shot, stored))
+            except TimeoutError as error:  # as from reading a PV whose IOC has gone
+                raise ScanError(
+                    f"a device did not answer at {energy_ev:g} eV ({error}); check it, then resume"
+                ) from error
             if stored and self.events.count > stored[0] and not shot.faults:
                 break
             if finished and not shot.faults:  # A plan that is only being listed saves nothing.
@@ -99,7 +108,7 @@ class Acquisition:
                 raise ScanError(f"the image at {energy_ev:g} eV was spoiled {n_spoiled} times; resume with steady beam")
         self._check_keys()
         for hook in setup.after_image:
-            yield from self.interruptions.complete(lambda hook=hook: self._hook(hook, shot))  # type: ignore[misc]
+            yield from self.interruptions.complete(partial(self._hook, hook, shot))
 
     def _shot(self, number: int, energy_ev: float, subgrid: Subgrid | None) -> Shot:
         shared = self._offset_um, self.setup.shutter, self.setup.timeout_s, self.events, self.interruptions
@@ -130,18 +139,22 @@ class Acquisition:
         stream = keys.FRAME_STREAM if shot.subgrid is None else keys.SURVEY_STREAM
         yield from self.events.emit(stream, values, image.devices)
 
-    def _expose(self, shot: Shot) -> MsgGenerator[Any]:
+    def _expose(self, shot: Shot) -> MsgGenerator[Image]:
         beam = self.setup.beam
+
+        def lose_beam() -> None:
+            self._beam_was_lost = True
+            shot.faults.append("no beam")
+
+        def check_beam() -> MsgGenerator[None]:
+            if beam is not None and not (yield from beam.is_on()):
+                lose_beam()
+
         yield from shot.set_shutter(opened=True)
-        if beam is None:
+        with beam.watching(lose_beam) if beam else nullcontext():
+            yield from check_beam()
             image = yield from self.setup.stub.take(shot)
-        else:
-            with beam.watching(shot.faults):
-                was_on = yield from beam.is_on()
-                image = yield from self.setup.stub.take(shot)
-                if not (was_on and (yield from beam.is_on())):
-                    shot.faults.append("no beam")
-            self._beam_was_lost = bool(shot.faults)
+            yield from check_beam()
         yield from shot.set_shutter(opened=False)
         return image
 
@@ -152,7 +165,8 @@ class Acquisition:
             if setup.move_energy is None:
                 yield from move(self.mono, stop_ev / setup.ev_per_unit, setup.timeout_s)
             else:
-                yield from nested(setup.move_energy(stop_ev), {})
+                own = with_timeout(setup.move_energy(stop_ev), f"the move to {stop_ev:g} eV", setup.timeout_s)
+                yield from nested(own, {})
         if (plate := setup.zone_plate) is not None:
             yield from move(plate.motor, plate.position_at(energy_ev), setup.timeout_s)
 

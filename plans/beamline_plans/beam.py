@@ -1,7 +1,7 @@
 """The shutter, and whether there is beam."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -75,12 +75,13 @@ class BeamCheck:
                 ready = clock.now() + self.recover_s
 
     @contextmanager
-    def watching(self, drops: list[float]) -> Iterator[None]:
-        """Append every low reading to `drops`, so that a dump that ends within the image is noticed too."""
+    def watching(self, on_drop: Callable[[], None]) -> Iterator[None]:
+        """Call `on_drop` at every low reading, so that a dump that ends within the image is noticed too."""
 
         def note(readings: Mapping[str, Any] | None = None, *, value: Any = None, **_: Any) -> None:
             values = [value] if readings is None else [reading["value"] for reading in readings.values()]
-            drops.extend(v for v in values if v is not None and not v >= self.minimum)
+            if any(v is not None and not v >= self.minimum for v in values):
+                on_drop()
 
         signal: Any = self.signal
         if hasattr(signal, "subscribe_reading"):  # ophyd-async

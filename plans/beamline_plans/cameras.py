@@ -10,14 +10,13 @@ import bluesky.plan_stubs as bps
 import bluesky.preprocessors as bpp
 import numpy as np
 from bluesky.protocols import Movable, Status, Triggerable
-from bluesky.run_engine import WaitForTimeoutError
 from bluesky.utils import MsgGenerator, short_uid
 
 from beamline_analysis.errors import InputError
 from beamline_analysis.frames import Subgrid
 
 from . import metadata as keys
-from .moves import ScanError, finish, move, name_of
+from .moves import failing_clearly, move, name_of
 from .nesting import nested
 from .shot import Fields, Hook, Image, ImageStub, Shot, Timing
 
@@ -35,15 +34,13 @@ def expose(shot: Shot, counting_s: float | None) -> MsgGenerator[None]:
     """Trigger the detectors and wait. Without a counting time there is no telling what is late."""
     group, pauses = short_uid("expose"), shot.interruptions.count
     timeout_s = None if counting_s is None else shot.timeout_s + 10 * counting_s
-    statuses = yield from trigger(shot, group)
-    yield from finish(group, f"the exposure of {name_of(shot.detectors[0])}", timeout_s)
-    if shot.interruptions.count != pauses:  # Only a shielded exposure gets here. The pause cancelled its wait.
-        shot.faults.append("paused")
-        try:
+    with failing_clearly(f"the exposure of {name_of(shot.detectors[0])}", timeout_s):
+        statuses = yield from trigger(shot, group)
+        yield from bps.wait(group, timeout=timeout_s)
+        if shot.interruptions.count != pauses:  # Only a shielded exposure gets here. The pause cancelled its wait.
+            shot.faults.append("paused")
             while not all(status.done for status in statuses):
                 yield from bps.wait_for([lambda: _until_done(statuses)], timeout=timeout_s)
-        except WaitForTimeoutError:
-            raise ScanError("an exposure that was paused never finished; check the detector, then resume") from None
 
 
 async def _until_done(statuses: list[Status]) -> None:
@@ -85,7 +82,7 @@ class Camera(ImageStub):
 
     def duration_s(self, fields: Fields, timing: Timing, subgrid: Subgrid | None) -> float:
         """Return the exposure and the read-out."""
-        return (fields.dwell_s or 0.0) + timing.readout_s
+        return (self.exposure_s or fields.dwell_s or 0.0) + timing.readout_s
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,14 @@
 """Events that hold a plan's own values."""
 
+import asyncio
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import bluesky.plan_stubs as bps
 import numpy as np
 from bluesky.protocols import Readable, Reading
-from bluesky.utils import MsgGenerator
+from bluesky.utils import Msg, MsgGenerator, maybe_collect_asset_docs
 from event_model import DataKey
 
 from .interruptions import Interruptions
@@ -23,6 +24,7 @@ class _Values:
     def __init__(self, name: str) -> None:
         self.name = name
         self.values: Mapping[str, Any] = {}
+        self.assets: list[Any] = []
 
     def read(self) -> dict[str, Reading[Any]]:
         now = time.time()
@@ -30,6 +32,33 @@ class _Values:
 
     def describe(self) -> dict[str, DataKey]:
         return {key: _describe(np.asarray(value)) for key, value in self.values.items()}
+
+    def collect_asset_docs(self) -> Iterator[Any]:
+        return iter(self.assets)
+
+
+def _collect_assets(devices: Sequence[Any]) -> MsgGenerator[list[Any]]:
+    """Fetch the documents that point into detectors' files. Each is given once, so a pause must not cancel this."""
+    writers = [device for device in devices if hasattr(device, "collect_asset_docs")]
+    tasks: list[asyncio.Task[list[Any]]] = []
+
+    async def collect() -> list[Any]:
+        return [doc for writer in writers async for doc in maybe_collect_asset_docs(Msg("read", writer), writer)]
+
+    async def wait() -> None:
+        await asyncio.wait(tasks)
+
+    def start() -> Any:
+        tasks[:] = tasks or [asyncio.create_task(collect())]
+        return wait()
+
+    while writers:
+        yield from bps.wait_for([start])
+        if not tasks:  # A plan that is only being listed.
+            break
+        if tasks[0].done():
+            return tasks[0].result()
+    return []
 
 
 def _describe(value: np.ndarray) -> Any:
@@ -60,7 +89,7 @@ class Events:
     def emit(self, stream: str, values: Mapping[str, Any], devices: Sequence[Readable[Any]] = ()) -> MsgGenerator[None]:
         """Save one event of `values` and the devices' readings, exactly once wherever a pause falls."""
         own = self._values.setdefault(stream, _Values(f"energy_stack_{stream}"))
-        own.values = values
+        own.values, own.assets = values, (yield from _collect_assets(devices))
         before = self.count
         while True:
             pauses = self._interruptions.count

@@ -15,7 +15,7 @@ from beamline_analysis.errors import InputError
 from beamline_analysis.frames import Subgrid
 
 from .cameras import expose, read_values, trigger
-from .moves import finish, move, name_of
+from .moves import failing_clearly, move, name_of
 from .shot import Fields, Image, ImageStub, Shot, Timing
 
 
@@ -180,11 +180,12 @@ class FlyRows(_Raster):
             lines[key][: taken.size] = taken
 
     def _sweep(self, shot: Shot, ends: Floats, duration_s: float) -> MsgGenerator[None]:
-        group = short_uid("sweep")
+        group, timeout_s = short_uid("sweep"), shot.timeout_s + duration_s
         yield from move(self.velocity, float(np.ptp(ends)) / duration_s, shot.timeout_s)
-        yield from trigger(shot, group)
-        yield from bps.abs_set(self.grid.x, float(ends[1]), group=group)
-        yield from finish(group, f"the sweep of {name_of(self.grid.x)}", shot.timeout_s + duration_s)
+        with failing_clearly(f"the sweep of {name_of(self.grid.x)}", timeout_s):
+            yield from trigger(shot, group)
+            yield from bps.abs_set(self.grid.x, float(ends[1]), group=group)
+            yield from bps.wait(group, timeout=timeout_s)
 
     def _row_s(self, timing: Timing, n_pixels: int, width_um: float) -> float:
         return n_pixels * self.dwell_s + timing.stage_settle_s + timing.readout_s

@@ -101,7 +101,7 @@ class Setup:
 
     def check_limits(self, mono: Movable[float], energies_ev: Sequence[float]) -> None:
         """Raise InputError if a scan of these energies would take a motor past its limits."""
-        reach_ev = [min(energies_ev) - self.backlash_ev, max(energies_ev)]
+        reach_ev = [*energies_ev, min(energies_ev) - self.backlash_ev]
         check_limits(mono, [energy / self.ev_per_unit for energy in reach_ev], "the energies")
         if (plate := self.zone_plate) is not None:
             check_limits(plate.motor, [plate.position_at(energy) for energy in energies_ev], "the focus")

@@ -94,6 +94,7 @@ class SimBeamline:
         self.mono = SimMotor("mono", clock, (max(low - _MONO_MARGIN_EV, 0), high + _MONO_MARGIN_EV), 10.0, 4.0)
         self.mono.readback.put(low)
         self.mono.stuck_after = self.faults.stuck_after
+        self.mono.on_check = self.source.index if isinstance(self.source, Replayed) else None
         self.y, self.x, self.coarse_y, self.coarse_x, self.zone_plate = (
             SimMotor(name, clock, _STAGE_LIMITS_UM, velocity=100.0, settle_s=0.01)
             for name in ("y", "x", "coarse_y", "coarse_x", "zone_plate")

@@ -79,7 +79,7 @@ def iron() -> Specimen:
         hematite += body * (1 - share)
     for y, x, size in [(78, 68, 8), (70, 79, 6), (84, 60, 4.5), (117, 163, 7), (109, 168, 4)]:
         hematite += 0.8 * _dome(canvas.radius(y, x, size)) * (1 + 0.13 * canvas.texture(3))
-    for index in range(36):
+    for index in range(60):
         y, x = canvas.random.uniform(5, np.array(canvas.shape) - 5)
         size = canvas.random.uniform(1.6, 3.6)
         if not maps.sum(axis=0)[canvas.radius(y, x, size + 3) < 1].any():

@@ -97,6 +97,8 @@ class SimMotor(Device):  # type: ignore[misc]
         How many moves it was asked for.
     on_move : callable, optional
         Told where each move began and ended, and its status.
+    on_check : callable, optional
+        May refuse a position within the limits.
     """
 
     readback = Component(Signal, value=0.0, kind="hinted")
@@ -112,6 +114,7 @@ class SimMotor(Device):  # type: ignore[misc]
         self.n_moves = 0
         self.stuck_after: int | None = None
         self.on_move: Callable[[float, float, Done], None] | None = None
+        self.on_check: Callable[[float], object] | None = None
         self._clock = clock
 
     @property
@@ -123,6 +126,8 @@ class SimMotor(Device):  # type: ignore[misc]
         """Refuse a position outside the limits."""
         if not self.limits[0] <= value <= self.limits[1]:
             raise LimitError(f"its limits are {self.limits[0]:g} to {self.limits[1]:g}")
+        if self.on_check is not None:
+            self.on_check(value)
 
     def set(self, value: float) -> Done:
         """Move."""

@@ -58,8 +58,8 @@ def iron_library() -> Library:
     for centre_ev, width_ev, peaks, height, bond in _IRON.values():
         above_ev = np.clip(energy_ev - centre_ev, 0, None)
         wavenumber = 0.5123 * np.sqrt(above_ev)  # per angstrom
-        fine = height * np.sin(2 * bond * wavenumber - 2.2) * (1 - np.exp(-((above_ev / 28) ** 4)))
-        spectra.append(_edge(energy_ev, centre_ev, width_ev, peaks) + fine * np.exp(-above_ev / 150))
+        fine = 2 * height * np.sin(2 * bond * wavenumber - 1.4) * (1 - np.exp(-((above_ev / 18) ** 4)))
+        spectra.append(_edge(energy_ev, centre_ev, width_ev, peaks) + fine * np.exp(-above_ev / 110))
     return Library(tuple(_IRON), energy_ev, np.array(spectra), ("synthetic spectra",))
 
 

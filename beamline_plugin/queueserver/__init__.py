@@ -1,0 +1,1 @@
+"""Running the plans under the Bluesky queue server. `startup` is the module to give it."""
