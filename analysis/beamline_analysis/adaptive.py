@@ -37,9 +37,7 @@ def next_energy(snapshot: Snapshot, candidates_ev: Sequence[float], remaining: i
     if lcf is None or lcf.model is None or lcf.model.findings is None:
         raise InputError("no phase has shown yet to adapt to; an adaptive scan needs references")
     findings = lcf.model.findings
-    model = replace(
-        lcf.model, present=findings.present, offset_ev=findings.offset_ev
-    )  # whatever the pixels were offered
+    model = replace(lcf.model, present=findings.present, offset_ev=findings.offset_ev)
     taken = snapshot.energy_ev[model.library.covers(snapshot.energy_ev)]
     offered = np.unique(candidates_ev)
     # A read-back energy is near the candidate that was asked for, and seldom equal to it.

@@ -8,10 +8,12 @@ import os
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ContextDecorator
 from itertools import pairwise
 from typing import Any, TypeVar, cast
 
 import numba
+from threadpoolctl import ThreadpoolController
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Item = TypeVar("Item")
@@ -51,3 +53,26 @@ def map_ranges(function: Callable[[int, int], Result], size: int, grain: int = 4
     pieces = max(1, min(2 * _THREADS, size // grain))
     edges = [size * piece // pieces for piece in range(pieces + 1)]
     return map_threads(lambda bounds: function(*bounds), pairwise(edges))
+
+
+class _SerialBlas(ContextDecorator):
+    """Hold BLAS to one thread while any thread is inside. Its idle threads spin, and would starve the kernels."""
+
+    def __init__(self) -> None:
+        self._controller = ThreadpoolController()
+        self._lock, self._inside = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._limit = self._controller.limit(limits=1, user_api="blas")
+            self._inside += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._limit.restore_original_limits()
+
+
+serial_blas = _SerialBlas()

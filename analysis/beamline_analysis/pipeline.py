@@ -12,6 +12,7 @@ from .absorbance.calibration import Calibration
 from .absorbance.planes import Plane
 from .arrays import Ints
 from .blocks import Block, Blocks, Job, Result, Runner, run_on_threads
+from .compiled import serial_blas
 from .components.stage import ComponentFitter
 from .errors import InputError
 from .frames import Frame
@@ -77,6 +78,7 @@ class Analysis:
     def __exit__(self, *error: object) -> None:
         self.close()
 
+    @serial_blas
     def _solve(self, final: bool) -> Snapshot:
         source = self._images if self._images.frames else self._survey
         if not source.frames:

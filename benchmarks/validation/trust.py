@@ -14,6 +14,7 @@ from beamline_sim import SimBeamline
 from benchmarks.harness import DATA, load_twin
 
 from ._scans import PHASE_MAPS_ALONE, twin
+from ._show import table
 
 SCANS = (("optimal", 8), ("rfe", 16), ("uniform", 70))
 _Z_90 = 1.645
@@ -55,16 +56,14 @@ def _on_simulator(engine: RunEngine, name: str, method: str, n: int) -> np.ndarr
 def run(out: Path) -> str:
     """Tabulate the three checks."""
     engine = RunEngine(context_managers=[])
-    lines = ["| Specimen | " + " | ".join(f"`{method}` {n}" for method, n in SCANS) + " |", "|---" * 4 + "|"]
     rows = {"Twin, seeds 0 to 2": [np.mean([_on_twin(*scan, seed) for seed in range(3)], axis=0) for scan in SCANS]}
     rows |= {f"`{name}`": [_on_simulator(engine, name, *scan) for scan in SCANS] for name in ("fe", "carbon")}
-    lines += [f"| {name} | " + " | ".join(f"{c:.0f}% ({r:.2f})" for c, r in row) + " |" for name, row in rows.items()]
+    cells = [[name, *(f"{share:.0f}% ({ratio:.2f})" for share, ratio in row)] for name, row in rows.items()]
+    return table(["Specimen", *(f"`{method}` {n}" for method, n in SCANS)], cells) + "\n\n" + _warnings()
 
-    lines += [
-        "",
-        "| Energies | Warnings, whole library | Without pyrite: pyrite marked | Others marked | 5 eV found as |",
-    ]
-    lines.append("|---" * 5 + "|")
+
+def _warnings() -> str:
+    rows = []
     specimen = twin("paper", 0)
     truth = np.load(specimen.folder / "truth.npz")
     pyrite, others = (truth["particle"] & ((truth["phase"] == "Pyrite") == wanted) for wanted in (True, False))
@@ -76,6 +75,7 @@ def run(out: Path) -> str:
         moved = analyze(replace(stack, energy_ev=stack.energy_ev + 5.3), specimen.library, PHASE_MAPS_ALONE).lcf
         assert without.lcf is not None
         assert moved is not None
-        marked = " | ".join(f"{without.lcf.unexplained[pixels].mean():.0%}" for pixels in (pyrite, others))
-        lines.append(f"| `{method}` {n} | {len(whole.caveats)} | {marked} | {moved.offset_ev:.1f} eV |")
-    return "\n".join(lines)
+        marked = [f"{without.lcf.unexplained[pixels].mean():.0%}" for pixels in (pyrite, others)]
+        rows.append([f"`{method}` {n}", len(whole.caveats), *marked, f"{moved.offset_ev:.1f} eV"])
+    header = ["Energies", "Warnings, whole library", "Without pyrite: its pixels marked", "Others", "5 eV found as"]
+    return table(header, rows)
