@@ -12,7 +12,7 @@ from beamline_analysis.frames import Frame
 from beamline_analysis.snapshot import Advice, Snapshot
 
 from .documents.settings import Settings
-from .outputs import write_beside_others
+from .outputs import write_outputs
 from .status import Status
 
 if TYPE_CHECKING:
@@ -28,8 +28,10 @@ _SOLVE = "The analysis"
 class Job:
     """A stack's pipeline and its newest results. One thread calls the methods; any may read the attributes."""
 
-    def __init__(self, settings: Settings, out: Path | None, catalog: "Catalog | None") -> None:
-        self.settings, self._out, self._catalog = settings, out, catalog
+    def __init__(
+        self, settings: Settings, out: Path | None = None, catalog: "Catalog | None" = None, inputs: Sequence[Path] = ()
+    ) -> None:
+        self.settings, self._out, self._catalog, self._inputs = settings, out, catalog, inputs
         self.snapshot: Snapshot | None = None
         self.folder: Path | None = None
         self.problems: dict[str, str] = {}  # by step, so that a later success clears an earlier failure
@@ -63,7 +65,8 @@ class Job:
                 self._catalog.save_result(self.over(scan), self.settings.layout)
         if self._out is not None:
             with self._step(f"Writing the results to {self._out}"):
-                self.folder = write_beside_others(self.over(scan), self._out)
+                write_outputs(self.over(scan), self._out, self._inputs)
+                self.folder = self._out
 
     def advise(self, candidates_ev: Sequence[float], remaining: int) -> Advice:
         """Choose the next energy."""

@@ -20,7 +20,6 @@ from .backlog import Backlog, size_of
 from .board import Board
 from .documents import Layout, StackReader, Update
 from .documents.progress import Progress
-from .documents.run import DROPPED
 from .documents.settings import Settings
 from .documents.wire import Document
 from .job import Job
@@ -50,10 +49,12 @@ class LiveAnalysis:
     layout : Layout, optional
         How to read a scan that is not one of our plans.
     out : path, optional
-        Where result.h5, summary.json and report.png go when a stack ends. If it already holds another stack's, they
-        go to a folder inside it that is named after the run.
+        Where result.h5, summary.json and report.png go when a stack ends. Those of an earlier stack move to
+        `earlier/<its uid>/`.
     catalog : Catalog, optional
         Receives the final maps, and supplies the earlier frames of a resumed stack.
+    inputs : paths
+        Files, such as the references, whose checksums go in result.h5.
     patience_s : float
         How long to wait for a detector's file after its run, and for a step of the analysis before reporting it as
         stalled. The final pass gets ten times as long.
@@ -75,11 +76,12 @@ class LiveAnalysis:
         layout: Layout | None = None,
         out: str | Path | None = None,
         catalog: "Catalog | None" = None,
+        inputs: Iterable[str | Path] = (),
         patience_s: float = 120.0,
     ) -> None:
         self._settings = Settings(library, options, layout)
         self._out = None if out is None else Path(out).resolve()
-        self._catalog = catalog
+        self._catalog, self._inputs = catalog, [Path(path).resolve() for path in inputs]
         self._inbox: Backlog[tuple[str, Document] | Callable[[], None]] = Backlog(INBOX_BYTES)
         self._reader = StackReader(layout, catalog.earlier_documents if catalog else None, patience_s)
         self._board = Board()
@@ -112,7 +114,7 @@ class LiveAnalysis:
 
     @property
     def md(self) -> dict[str, Any]:
-        """The library, options and layout, for a plan's `md`. With them, a run's uid is enough to repeat its analysis."""
+        """The library, options and layout, for a plan's `md`, so that the run's uid can repeat its analysis."""
         return self._settings.to_md()
 
     def subscribe(self, listener: Callable[[Status], object]) -> Callable[[], None]:
@@ -164,7 +166,7 @@ class LiveAnalysis:
 
     def _ask(self, question: Callable[[Job], T]) -> Future[T]:
         future: Future[T] = Future()
-        self._in_turn(lambda: self._solving.answer(self._newest or Job(self._settings, None, None), question, future))
+        self._in_turn(lambda: self._solving.answer(self._newest or Job(self._settings), question, future))
         return future
 
     def _step(self) -> float | None:
@@ -194,7 +196,7 @@ class LiveAnalysis:
         for stack, frame, ended in updates:
             if is_new := stack not in self._jobs:
                 self._release()
-                self._jobs[stack] = Job(self._settings.or_else(stack.settings), self._out, self._catalog)
+                self._jobs[stack] = Job(self._settings.or_else(stack.settings), self._out, self._catalog, self._inputs)
                 self._unreadable = ()
             self._changed.add(stack)
             if is_new or frame or ended:
@@ -219,9 +221,7 @@ class LiveAnalysis:
             self._solving.release(self._jobs.pop(stack))
 
     def _post_faults(self) -> None:
-        faults = [*self._unreadable, *(self._catalog.writer.problems if self._catalog else ())]
-        if self._reader.dropped:
-            faults.append(DROPPED)
+        faults = [*self._unreadable, *self._reader.problems, *(self._catalog.writer.problems if self._catalog else ())]
         if self._solving.is_stalled:
             faults.append("The analysis has stalled. The scan is not affected; analyse the stored run afterwards.")
         self._board.post_faults(tuple(faults))

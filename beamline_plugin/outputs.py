@@ -1,6 +1,9 @@
-"""The three files that an analysis leaves: result.h5, summary.json and report.png."""
+"""The files that an analysis leaves: result.h5, summary.json and report.png."""
 
-import json
+import itertools
+import tempfile
+import time
+import uuid
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -8,19 +11,22 @@ from typing import Any
 import orjson
 
 from beamline_analysis.errors import InputError
-from beamline_analysis.formats.atomic import replacing
 from beamline_analysis.snapshot import Snapshot
 
 from .status import Status
 
 FORMAT_VERSION = 1
-RESULT, SUMMARY, REPORT = NAMES = ("result.h5", "summary.json", "report.png")
+RESULT, SUMMARY, REPORT, COMPONENTS = "result.h5", "summary.json", "report.png", "components.png"
+EARLIER = "earlier"
+# The command line adds the last two.
+_NAMES = (RESULT, SUMMARY, REPORT, COMPONENTS, "clusters.png", "clusters.tiff")
 
 
-def write_outputs(
-    status: Status, folder: str | Path, inputs: Iterable[str | Path] = (), *, overwrite: bool = False
-) -> list[Path]:
+def write_outputs(status: Status, folder: str | Path, inputs: Iterable[str | Path] = ()) -> list[Path]:
     """Write result.h5, summary.json and report.png, and return their paths.
+
+    An earlier result in the folder is never lost: once the new files are whole, it moves to `earlier/<its uid>/`.
+    If the number of NNMA components was chosen from the data, components.png shows why.
 
     Parameters
     ----------
@@ -29,44 +35,23 @@ def write_outputs(
     folder : path
     inputs : paths
         Files whose checksums go in result.h5.
-    overwrite : bool
-        Whether to replace an earlier result instead of refusing.
     """
     from beamline_analysis.formats import write_result
 
+    from .views.plots import write_component_count
     from .views.report import write_report
 
-    folder = Path(folder)
-    if holds_outputs(folder) and not overwrite:
-        raise InputError(f"{folder} already holds a result; choose another folder")
-    write_result(folder / RESULT, _snapshot(status), uid=status.uid, inputs=tuple(inputs))
-    with replacing(folder / SUMMARY) as scratch:
-        scratch.write_bytes(orjson.dumps(summarise(status), option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
-    write_report(folder / REPORT, status)
-    return [folder / name for name in NAMES]
-
-
-def holds_outputs(folder: str | Path) -> bool:
-    """Return whether writing the outputs to a folder would replace a file."""
-    return any(Path(folder, name).exists() for name in NAMES)
-
-
-def write_beside_others(status: Status, out: Path) -> Path:
-    """Write to `out`, or to a new folder inside it if that is taken, and return which.
-
-    The only result that is ever replaced is that of an interrupted scan, by the run that resumes it.
-    """
-    names = [uid[:8] for uid in status.runs]
-    for folder in (out, *(out / name for name in names[:-1])):
-        if _is_superseded(folder, status):
-            break
-    else:
-        folder, number = out, 0
-        while holds_outputs(folder):
-            number += 1
-            folder = out / (names[-1] if number == 1 else f"{names[-1]}-{number}")
-    write_outputs(status, folder, overwrite=True)
-    return folder
+    folder, snapshot = Path(folder), _snapshot(status)
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".writing-", dir=folder) as name:
+        scratch = Path(name)
+        write_result(scratch / RESULT, snapshot, uid=status.uid, inputs=tuple(inputs))
+        (scratch / SUMMARY).write_bytes(orjson.dumps(summarise(status), option=orjson.OPT_INDENT_2) + b"\n")
+        write_report(scratch / REPORT, status)
+        if snapshot.nnma and snapshot.nnma.model and snapshot.nnma.model.count:
+            write_component_count(scratch / COMPONENTS, snapshot.nnma.model.count)
+        _set_aside(folder)
+        return [(scratch / name).rename(folder / name) for name in _NAMES if (scratch / name).exists()]
 
 
 def summarise(status: Status) -> dict[str, Any]:
@@ -109,9 +94,15 @@ def _snapshot(status: Status) -> Snapshot:
     return status.snapshot
 
 
-def _is_superseded(folder: Path, status: Status) -> bool:
+def _set_aside(folder: Path) -> None:
+    if not (paths := [folder / name for name in _NAMES if (folder / name).exists()]):
+        return
     try:
-        earlier = json.loads((folder / SUMMARY).read_bytes())
-        return bool(earlier["state"] == "interrupted" and earlier["uid"] in status.runs[:-1])
-    except (OSError, ValueError, LookupError, TypeError):
-        return False
+        label = str(uuid.UUID(orjson.loads((folder / SUMMARY).read_bytes())["uid"]))
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):  # a file's result has no uid
+        label = time.strftime("%Y-%m-%dT%H-%M-%S", time.localtime(paths[0].stat().st_mtime))
+    places = (folder / EARLIER / (f"{label}-{n}" if n > 1 else label) for n in itertools.count(1))
+    place = next(place for place in places if not place.exists())
+    place.mkdir(parents=True)
+    for path in paths:
+        path.rename(place / path.name)

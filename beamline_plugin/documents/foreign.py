@@ -25,6 +25,7 @@ class ForeignRun:
         self.layout, self.start = layout, start
         self.shape = layout.image_shape(start)
         self.has_images = False
+        self.misfit = ""  # why not
         self._x_key, self._y_key = (self._resolve(key) for key in (layout.x_key, layout.y_key))
         self._sources = [source for source in (layout.energy, layout.readback) if source and not is_path(source)]
         self._pixel_keys = {layout.image_key, layout.i0_key, self._x_key, self._y_key, *layout.channel_keys.values()}
@@ -42,11 +43,13 @@ class ForeignRun:
         wanted = {key for key in keys if f"{stream}.{key}" in self._sources}
         if stream in (layout.dark_stream, layout.flat_stream):
             return wanted | {layout.image_key}
-        if stream != layout.stream or layout.image_key not in keys:
+        if stream != layout.stream:
             return wanted
-        named = [layout.i0_key, layout.x_key, layout.y_key, *layout.channel_keys.values()]
+        named = [layout.image_key, layout.i0_key, layout.x_key, layout.y_key, *layout.channel_keys.values()]
         if missing := [key for key in named if key and not is_path(key) and key not in keys]:
-            raise InputError(f"stream {stream!r} has no {missing[0]!r}; choose from {', '.join(sorted(keys))}")
+            choices = ", ".join(sorted(keys))
+            self.misfit = f"A run is ignored, since stream {stream!r} has no {missing[0]!r}; choose from {choices}"
+            return wanted
         self.has_images = True
         return wanted | (keys & self._pixel_keys)
 

@@ -53,7 +53,13 @@ class StackReader:
         self._stacks: dict[object, Progress] = {}  # the open ones
         self._ended: Progress | None = None
         self._catching_up = False
-        self.dropped = False
+        self._dropped = False
+        self._misfit = ""
+
+    @property
+    def problems(self) -> list[str]:
+        """What is wrong that belongs to no stack, such as why there is none."""
+        return [problem for problem in (DROPPED if self._dropped else "", self._misfit) if problem]
 
     @property
     def is_idle(self) -> bool:
@@ -114,11 +120,12 @@ class StackReader:
                 del self._others[doc["run_start"]]
                 for stack in [stack for stack in self._stacks.values() if stack.within == doc["run_start"]]:
                     yield from self._end(stack, doc["exit_status"] == "success")
-        elif "datum" not in name and "resource" not in name:
-            if not any(doc.get("descriptor") in known for known in self._others.values()):
-                self.dropped = True
-                for stack in self._stacks.values():
-                    stack.report(DROPPED)
+        elif name in ("descriptor", "event", "stop") and not any(
+            doc.get("descriptor") in known for known in self._others.values()
+        ):
+            self._dropped = True
+            for stack in self._stacks.values():
+                stack.report(DROPPED)
 
     def _start(self, start: Document) -> Iterator[Update]:
         self._others[start["uid"]] = set()  # until it proves readable
@@ -151,6 +158,8 @@ class StackReader:
             if run.uid not in run.stack.runs and not run.outer:
                 yield from self._join(run)
             yield Update(run.stack)
+        elif isinstance(run.images, ForeignRun) and not self._stacks:
+            self._misfit = run.images.misfit
 
     def _join(self, run: Run) -> Iterator[Update]:
         """Count a run as part of its stack, now that it is known to hold images."""
@@ -161,7 +170,7 @@ class StackReader:
         # Stacks that differ only in shape stay open, since one of them may be an alignment map.
         for other in [other for other in self._stacks.values() if other.key[0] != stack.key[0]]:
             yield from self._end(other, len(other.measured_ev) >= len(other.planned_ev))
-        self.dropped = False
+        self._dropped, self._misfit = False, ""
 
     def _own_stack(self, start: Document, metadata: StackMetadata) -> Generator[Update, None, Progress]:
         key = (metadata.stack_id, None)
