@@ -149,14 +149,20 @@ class BeamlineFile(_Table):
     timing: TimingTable = TimingTable()
 
 
-def parse_beamline(path: str | Path) -> BeamlineFile:
-    """Read and validate a beamline file, without connecting to anything."""
+def read_toml(path: str | Path) -> dict[str, Any]:
+    """Read a TOML file, or raise InputError."""
     try:
-        return BeamlineFile.model_validate(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
+        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
+
+
+def parse_beamline(path: str | Path) -> BeamlineFile:
+    """Read and validate a beamline file, without connecting to anything."""
+    try:
+        return BeamlineFile.model_validate(read_toml(path))
     except ValidationError as error:
         # A misspelt key is also a missing one, and the spelling is the better hint.
         first = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")

@@ -105,7 +105,7 @@ def connect(file: BeamlineFile) -> Beamline:
     if energy.motor:
         mono = make(EpicsMotor, "energy.motor", energy.motor)
     else:
-        options = {"write_pv": energy.setpoint, "put_complete": True, "limits": True}
+        options: dict[str, Any] = {"write_pv": energy.setpoint, "put_complete": True, "limits": True}
         mono = make(EpicsSignal, "energy.setpoint or readback", energy.readback or energy.setpoint, **options)
 
     channel_keys = {name: f"channel_{name}" for name in detector.channels}

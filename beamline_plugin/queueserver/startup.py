@@ -44,7 +44,7 @@ RE.subscribe(_live)
 
 
 def _options(md: dict[str, Any] | None) -> dict[str, Any]:
-    return {"setup": _beamline.setup, "md": {**_live.md, **(md or {})}}
+    return {"setup": _beamline.setup, "md": {"title": _beamline.name, **_live.md, **(md or {})}}
 
 
 def energy_stack(energies_ev: list[float], md: dict[str, Any] | None = None) -> _Plan:

@@ -66,4 +66,4 @@ class Recentre:
             return shot.offset_um + drift_um
         y = yield from bps.rd(self.motors[0])
         x = yield from bps.rd(self.motors[1])
-        return np.array([y, x]) + drift_um / np.array(self.um_per_unit)
+        return np.asarray([y, x] + drift_um / self.um_per_unit)

@@ -11,10 +11,10 @@ from bluesky.protocols import Checkable, Movable
 from bluesky.run_engine import WaitForTimeoutError
 from bluesky.utils import FailedStatus, Msg, MsgGenerator, RunEngineControlException, short_uid
 
-from beamline_analysis.errors import InputError
+from beamline_analysis.errors import BeamlineError, InputError
 
 
-class ScanError(RuntimeError):
+class ScanError(BeamlineError):
     """The beamline failed a scan. The message is one line, and the frames already taken are kept."""
 
 

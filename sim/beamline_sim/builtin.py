@@ -42,17 +42,18 @@ class _Canvas:
 
 def _dome(radius: Floats, flatness: float = 2) -> Floats:
     """Return the thickness of a particle: a sphere's at a flatness of 2, and a plate's as it grows."""
-    return np.sqrt(np.clip(1 - np.minimum(radius, 1) ** flatness, 0, None))
+    return np.asarray(np.sqrt(1 - np.minimum(radius, 1) ** flatness))
 
 
 def _ramp(value: Floats, width: float) -> Floats:
-    return 0.5 + 0.5 * np.tanh(value / width)
+    return np.asarray(0.5 + 0.5 * np.tanh(value / width))
 
 
 def iron() -> Specimen:
     """Return `fe`: part-charged LiFePO4 plates, and pyrite crystals that weather to hematite, at the Fe K edge."""
     canvas = _Canvas((132, 176), seed=4)
     lithiated, charged, pyrite, hematite = maps = np.zeros((4, *canvas.shape))
+    size: float
     # Plates lose their lithium from the outside in: y, x, size, stretch, turn, thickness, size of the core.
     plates = [
         (40, 44, 20, 1.6, -24, 1.25, 0.76),

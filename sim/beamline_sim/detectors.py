@@ -34,7 +34,7 @@ class _Detector(Device):  # type: ignore[misc]
 
     def _pixel(self) -> Array:
         """Return the stage's position, in pixels."""
-        return np.array([self._sim.y.position, self._sim.x.position]) / self._sim.pixel_um
+        return np.asarray(np.divide([self._sim.y.position, self._sim.x.position], self._sim.pixel_um))
 
 
 def _describe(value: Array) -> dict[str, Any]:

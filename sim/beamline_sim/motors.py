@@ -15,10 +15,10 @@ class Done:
 
     def __init__(self) -> None:
         self.done = self.success = False
-        self._callbacks: list[Callable[[Any], None]] = []
+        self._callbacks: list[Callable[[Any], object]] = []
         self._lock = threading.Lock()
 
-    def add_callback(self, callback: Callable[[Any], None]) -> None:
+    def add_callback(self, callback: Callable[[Any], object]) -> None:
         """Call back when finished, or now if already so."""
         with self._lock:
             if not self.done:

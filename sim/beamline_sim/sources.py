@@ -87,6 +87,7 @@ class Simulated:
         specimen = self._specimen
         absorbance, channels = self._look(view)
         flux = np.broadcast_to(self._flux(view), absorbance.shape)
+        expected: dict[str, Any]
         if specimen.signal == "fluorescence":
             expected = {SIGNAL: specimen.counts * (absorbance + _SCATTER), I0: _MONITOR_COUNTS}
         else:
@@ -94,7 +95,7 @@ class Simulated:
         if not specimen.monitor:
             del expected[I0]
         expected.update(zip(self.hints["channel_keys"].values(), channels, strict=True))
-        images = {key: self._random.poisson(flux * mean).astype(np.float32) for key, mean in expected.items()}
+        images = {key: np.asarray(self._random.poisson(flux * mean), np.float32) for key, mean in expected.items()}
         self._spoil(images[SIGNAL], view, _HOT * specimen.counts)
         return images
 

@@ -47,8 +47,8 @@ _CARBON: dict[str, tuple[float, Sequence[Peak]]] = {
 
 
 def _edge(energy_ev: Floats, centre_ev: float, width_ev: float, peaks: Sequence[Peak]) -> Floats:
-    step = 1 / (1 + np.exp((centre_ev - energy_ev) / width_ev))
-    return step + sum(height * np.exp(-0.5 * ((energy_ev - at) / width) ** 2) for at, height, width in peaks)
+    step: Floats = 1 / (1 + np.exp((centre_ev - energy_ev) / width_ev))
+    return sum((height * np.exp(-0.5 * ((energy_ev - at) / width) ** 2) for at, height, width in peaks), step)
 
 
 def iron_library() -> Library:

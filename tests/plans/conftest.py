@@ -1,6 +1,6 @@
 import pytest
 
-from support.scans import Documents
+from support.beamlines import Documents
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ from beamline_plans import (
 from beamline_plans.survey import survey_grid
 from beamline_plugin.simulated import simulated_beamline
 from beamline_sim import SimBeamline
-from support.scans import ENERGIES, answer, numbered_stack, small_specimen, stack_plan
+from support.beamlines import ENERGIES, answer, numbered_stack, small_specimen, stack_plan
 
 
 class Fallback:

@@ -24,7 +24,7 @@ from beamline_plans import (
 )
 from beamline_plugin.simulated import simulated_beamline
 from beamline_sim import Faults, SimBeamline
-from support.scans import ENERGIES, answer, numbered_stack, small_specimen, stack_plan
+from support.beamlines import ENERGIES, answer, numbered_stack, small_specimen, stack_plan
 
 
 def changed(beamline, **changes):

@@ -13,7 +13,7 @@ from beamline_analysis import InputError
 from beamline_plans import Progress, ScanError, Setup, StackMetadata, energy_stack, resume_stack
 from beamline_plugin.simulated import simulated_beamline
 from beamline_sim import Faults, SimBeamline
-from support.scans import ENERGIES, Documents, numbered_stack, small_specimen, stack_plan
+from support.beamlines import ENERGIES, Documents, numbered_stack, small_specimen, stack_plan
 
 
 def run_interrupted(RE, plan, at, suspend=False, paused=lambda: None):

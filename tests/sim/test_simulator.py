@@ -5,7 +5,7 @@ from scipy.optimize import nnls
 
 from beamline_analysis import InputError, Stack
 from beamline_sim import Faults, SimBeamline, Specimen
-from support.scans import ENERGIES, numbered_stack, small_specimen
+from support.beamlines import ENERGIES, numbered_stack, small_specimen
 
 
 def measure(sim, energy_ev):
