@@ -21,7 +21,8 @@ class _BatchWriter(_RunWriter):  # type: ignore[misc]
     """Bluesky's writer, with batches that end when told to and not after a fixed count."""
 
     def __init__(self, runs: Any) -> None:
-        super().__init__(runs.include_data_sources(), batch_size=math.inf)
+        # Even short arrays go to Zarr, since SQLite has no list columns.
+        super().__init__(runs.include_data_sources(), batch_size=math.inf, max_array_size=0)
         self._next_index: dict[str, int] = {}
         self._n_indices: dict[tuple[str, str], int] = {}
 

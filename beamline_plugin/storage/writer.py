@@ -92,8 +92,9 @@ class Writer:
             for upload in uploads:
                 upload.retry_at = 0.0
             self._worker.wake()
-            while not self._worker.wait(0.1) and not self._is_stalled:
-                pass
+            while not self._worker.wait(0.05) and not self._is_stalled:
+                if all(upload.is_done or (upload.error and upload.retry_at) for upload in uploads):
+                    break  # the worker may already be on its next round of retries
 
     def close(self) -> None:
         """Flush, and leave the rest on the disk."""
