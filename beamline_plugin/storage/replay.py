@@ -92,9 +92,10 @@ class Replay:
         if name not in self._n_sent:
             yield "descriptor", descriptor
             self._n_sent[name] = 0
-        rows = _rows(stream)  # before the arrays, which are written first and so are at least as long
+        nodes = dict(stream.items())
+        rows = _rows(nodes.values())
         keys, skipped = descriptor["data_keys"], descriptor.get(SKIPPED_KEY, {})
-        arrays = {key: node for key, node in stream.items() if key in keys and node.structure_family == "array"}
+        arrays = {key: node for key, node in nodes.items() if key in keys and node.structure_family == "array"}
         columns = {key: _Column(node, keys[key]["shape"], skipped.get(key, ())) for key, node in arrays.items()}
         n_events = min((column.n_events for column in columns.values()), default=len(rows))
         if all("external" in key for key in keys.values()) and not rows:  # a flyer, which emits no events
@@ -112,10 +113,10 @@ def in_order(sequences: Iterable[Iterable[Named]]) -> Iterator[Named]:
     return heapq.merge(*sequences, key=lambda named: named[1]["time"])
 
 
-def _rows(stream: Any) -> list[dict[str, Any]]:
+def _rows(nodes: Iterable[Any]) -> list[dict[str, Any]]:
     import pandas as pd
 
-    tables = [node.read() for node in stream.values() if node.structure_family == "table"]
+    tables = [node.read() for node in nodes if node.structure_family == "table"]
     if not tables:
         return []
     # A retried request can append a row twice. A retake repeats its seq_num too, but has another time.

@@ -20,9 +20,10 @@ SKIPPED_KEY = "skipped_indices"
 class _BatchWriter(_RunWriter):  # type: ignore[misc]
     """Bluesky's writer, with batches that end when told to and not after a fixed count."""
 
-    def __init__(self, runs: Any) -> None:
+    def __init__(self, runs: Any, has_subscribers: bool) -> None:
         # Even short arrays go to Zarr, since SQLite has no list columns.
         super().__init__(runs.include_data_sources(), batch_size=math.inf, max_array_size=0)
+        self._has_subscribers = has_subscribers
         self._next_index: dict[str, int] = {}
         self._n_indices: dict[tuple[str, str], int] = {}
 
@@ -47,6 +48,11 @@ class _BatchWriter(_RunWriter):  # type: ignore[misc]
             doc = {**doc, "indices": {"start": first, "stop": stop}}
         self._next_index[resource], self._n_indices[node.uri, key] = stop, n_before + stop - min(first, start)
         super().stream_datum(doc)
+
+    def _close_stream_tree(self) -> None:
+        """Tell a server's websocket subscribers that the run is over, at the cost of a request for each node."""
+        if self._has_subscribers:
+            super()._close_stream_tree()
 
 
 class Upload:
@@ -118,7 +124,7 @@ class Upload:
                 runs = connection.node("runs", create=True)
                 if self._is_orphan or self.error:
                     _remove(runs, doc["uid"])
-                self._writer, self._normaliser = _BatchWriter(runs), RunNormalizer()
+                self._writer, self._normaliser = _BatchWriter(runs, connection.folder is None), RunNormalizer()
                 self._normaliser.subscribe(self._writer)
             self._normaliser(name, doc)
         self.is_done = name in ("result", "stop")

@@ -1,0 +1,56 @@
+"""Catalogs for tests."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx2
+
+API_KEY = "0123secret4567"
+ENVIRONMENT = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def until(condition, timeout_s=90):
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return value
+
+
+class Server:
+    """A real Tiled server on loopback, in its own process."""
+
+    def __init__(self, folder):
+        self.folder, self.port, self.process = folder, free_port(), None
+        self.uri = f"http://127.0.0.1:{self.port}?api_key={API_KEY}"
+        (folder / "data").mkdir(parents=True)
+
+    def start(self):
+        arguments = ["serve", "catalog", f"sqlite:///{self.folder}/catalog.db", "--init", "--api-key", API_KEY]
+        arguments += ["-w", str(self.folder / "data"), "-w", f"sqlite:///{self.folder}/tables.db"]
+        arguments += ["--host", "127.0.0.1", "--port", str(self.port)]
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        self.process = subprocess.Popen([sys.executable, "-m", "tiled", *arguments], **quiet)
+        until(self._answers, 180)
+
+    def kill(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+    def _answers(self):
+        assert self.process.poll() is None, "the server did not start"
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0 and httpx2.get(
+                f"http://127.0.0.1:{self.port}", timeout=60
+            )
