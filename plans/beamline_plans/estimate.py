@@ -84,7 +84,8 @@ def _frame_s(beamline: Beamline, fields: Fields, subgrid: Subgrid | None) -> flo
 
 
 def _moves_s(beamline: Beamline, energy_ev: Sequence[float]) -> float:
-    setup, timing, total_s = beamline.setup, beamline.timing, 0.0
+    setup, timing = beamline.setup, beamline.timing
+    total_s = timing.shutter_s if setup.shutter else 0.0  # A scan begins by closing it.
     for here, there in pairwise([energy_ev[0], *energy_ev]):
         for start, stop in pairwise([here, *setup.stops_ev(here, there)]):
             total_s += abs(stop - start) / timing.mono_ev_per_s + timing.mono_settle_s

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 from bluesky.suspenders import SuspendFloor
 from bluesky.utils import RunEngineInterrupted
+from ophyd import Signal
 
 from beamline_analysis import InputError
-from beamline_plans import Progress, ScanError, Setup, StackMetadata, energy_stack, resume_stack
+from beamline_plans import Progress, ScanError, Setup, Shutter, StackMetadata, energy_stack, resume_stack
 from beamline_plugin.simulated import simulated_beamline
 from beamline_sim import Faults, SimBeamline
 from support.beamlines import ENERGIES, Documents, numbered_stack, small_specimen, stack_plan
@@ -120,22 +121,24 @@ def test_an_image_with_a_beam_dump_in_it_is_taken_again_after_the_optics_warm(RE
     assert documents.column("i0")[2].min() > 1e6
 
 
-def test_a_suspender_holds_the_scan_until_the_beam_is_back(RE, documents):
-    sim = SimBeamline(numbered_stack(), speed=200)
-    RE.install_suspender(SuspendFloor(sim.ring_current, 10))
-    triggers = []
+def test_a_suspender_holds_the_scan_with_the_shutter_closed_until_the_beam_is_back(RE, documents):
+    sim, ring, attempts, shutter = SimBeamline(numbered_stack()), Signal(name="ring", value=400.0), [], []
 
-    def dump(message):
-        if message.command == "trigger":
-            triggers.append(message)
-            if len(triggers) == 2:
-                RE.loop.call_soon(RE.loop.run_in_executor, None, sim.ring_current.put, 0.0)
-                RE.loop.call_later(0.3, sim.ring_current.put, 400.0)
+    def refill():
+        shutter.append(sim.shutter.get())
+        ring.put(400.0)
+        yield from bps.null()
 
-    sim.clock._on_tick = lambda *_: None
-    sim.dwell_s, RE.msg_hook = 2.0, dump
-    RE(stack_plan(simulated_beamline(sim), ENERGIES[:2]))
-    assert (len(triggers), documents.column("beam_ok")) == (3, [1, 1])
+    def image(shot):
+        attempts.append(shot.number)
+        if len(attempts) == 2:
+            RE.loop.run_in_executor(None, ring.put, 0.0)
+            yield from bps.sleep(60)
+        yield from bps.trigger(sim.detector, wait=True)
+
+    RE.install_suspender(SuspendFloor(ring, 10, pre_plan=refill))
+    RE(energy_stack([sim.detector], sim.mono, [700, 701], setup=Setup(image=image, shutter=Shutter(sim.shutter))))
+    assert (attempts, shutter, documents.column("frame_number")) == ([0, 1, 1], [0], [0, 1])
 
 
 def test_a_beam_that_never_returns_ends_in_a_clear_error(RE):

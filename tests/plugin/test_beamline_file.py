@@ -78,7 +78,8 @@ def scan(name, energies):
 
 def kill_in_the_move(message):
     if message.command == "set" and message.args == (7199,):
-        RE.loop.call_soon(os.kill, int(sys.argv[1]), signal.SIGKILL)  # after the put, before the move ends
+        message.obj.velocity.put(1e-4, wait=True)  # so that the move takes minutes
+        RE.loop.call_later(0.3, os.kill, int(sys.argv[1]), signal.SIGKILL)
 
 RE = RunEngine()
 results = {name: scan(name, [7180, 7127]) for name in ("camera", "fly", "raster", "misnamed", "misshapen")}
