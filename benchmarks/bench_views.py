@@ -2,6 +2,7 @@
 
 import statistics
 import tempfile
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -40,8 +41,8 @@ def run() -> Iterator[Row]:
     with chromium() as browser, tempfile.TemporaryDirectory() as folder:
         _scan_time(browser, 0)  # Compiles the solver.
         for size in (160, 2048):
-            delays, status = _delays(browser, size)
-            note = f"median of {len(delays)} frames, analysis included; the longest took {max(delays):.2f} s"
+            delays, solving, status = _delays(browser, size)
+            note = f"median, of which the analysis took {statistics.median(solving):.2f} s; longest {max(delays):.2f} s"
             yield Row(f"Frame end to painted page, {size} x {size}", statistics.median(delays), note=note)
             yield Row(
                 f"Report, {size} x {size}", best_time(partial(write_report, Path(folder, "report.png"), status), 2)
@@ -56,14 +57,16 @@ def _plan(sim: SimBeamline) -> Any:
     return energy_stack(beamline.detectors, beamline.mono, selection, setup=beamline.setup)
 
 
-def _delays(browser: Any, size: int) -> tuple[list[float], Status]:
-    """Return each frame's delay from its event to the browser's paint, and the final status."""
+def _delays(browser: Any, size: int) -> tuple[list[float], list[float], Status]:
+    """Return each frame's delay from its event to the browser's paint and to its snapshot, and the final status."""
     specimen = iron()
     maps = {name: resize(image, (size, size), order=1) for name, image in specimen.maps.items()}
     sim = SimBeamline(replace(specimen, maps=maps, channels={}))
     engine, gate, delays = RunEngine(context_managers=[]), FrameGate(0), []
+    solved_at: dict[int, float] = {}
     with LiveAnalysis(sim.library) as live, serve(lambda: live.status, 0) as page, ThreadPoolExecutor(1) as prompt:
         tab = Tab(browser, page.url, (1920, 1080))
+        live.subscribe(lambda new: new.snapshot and solved_at.setdefault(len(new.snapshot.images), time.time()))
         engine.subscribe(live)
         engine.subscribe(gate)
         scan = prompt.submit(engine, _plan(sim))
@@ -72,7 +75,7 @@ def _delays(browser: Any, size: int) -> tuple[list[float], Status]:
             gate.release()
         scan.result()
         tab.page.close()
-        return delays, live.wait()
+        return delays, [solved_at[n] - ended for n, ended in enumerate(gate.ended_at, 1)], live.wait()
 
 
 def _scan_time(browser: Any, n_browsers: int) -> float:

@@ -16,7 +16,7 @@ from beamline_plugin.live import LiveAnalysis
 from beamline_plugin.simulated import Mode, simulated_beamline
 from beamline_plugin.status import Status
 from beamline_plugin.views.page import serve
-from beamline_sim import Faults, SimBeamline
+from beamline_sim import SimBeamline
 from tests.support.browser import Tab, chromium
 
 PICTURE = Path(__file__).parents[1] / "docs" / "images" / "page.png"
@@ -43,7 +43,7 @@ def during(statuses: list[Status], n_frames: int) -> Status:
 
 def main() -> None:
     """Photograph the page late in the scan, with a pixel picked."""
-    sim = SimBeamline("fe", faults=Faults(drift_um_per_h=(0.02, 0.03)))
+    sim = SimBeamline("fe")
     assert sim.library is not None
     status = during(record_scan(sim, sim.library), 13)
     assert status.snapshot is not None
@@ -53,7 +53,7 @@ def main() -> None:
     with serve(lambda: status, 0) as page, chromium() as browser:
         tab = Tab(browser, page.url, (1600, 900))
         tab.page.mouse.click(*tab.point((column + 0.5) / thickness.shape[1], (row + 0.5) / thickness.shape[0]))
-        tab.page.mouse.move(0, 0)
+        tab.page.click("h1")  # Takes the focus ring off the map.
         tab.wait_for("#spectrum-title", "fit")
         tab.page.screenshot(path=PICTURE)
     with Image.open(PICTURE) as picture:

@@ -122,8 +122,6 @@ def method(status: Status) -> str:
             parts.append(f"NNMA components: {len(snapshot.nnma.names)}")
         if not snapshot.options.align:
             parts.append("drift not corrected")
-        if snapshot.masked_fraction:
-            parts.append(f"{percent(snapshot.masked_fraction)} of readings masked")
     return plain("  ·  ".join(parts))
 
 

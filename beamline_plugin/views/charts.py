@@ -11,6 +11,7 @@ from beamline_analysis.snapshot import PhaseMaps, Snapshot
 from beamline_plugin.status import Status
 
 from . import captions
+from .colours import OTHER
 from .scene import Scene, completed_mean, component_colours
 
 Mark = Literal["measured", "current", "coming"]
@@ -75,8 +76,9 @@ def reference_chart(status: Status, scene: Scene | None) -> Chart:
     energy_ev = library.energy_ev + (snapshot.lcf.offset_ev if snapshot and snapshot.lcf else 0.0)
     part = near(energy_ev, [energy for energies in marks.values() for energy in energies])
     colours = {key.name: key.colour for key in scene.legend if key.share is not None} if scene else {}
+    grey = None if colours else OTHER  # Stronger while no coloured line needs to stand out.
     curves = [
-        Curve(energy_ev[part], spectrum[part], colour, "line" if colour else "faint")
+        Curve(energy_ev[part], spectrum[part], colour or grey, "line" if colour else "faint")
         for spectrum, colour in zip(library.spectra, map(colours.get, map(captions.plain, library.names)), strict=True)
     ]
     return Chart("References", "absorption", sorted(curves, key=lambda curve: curve.style != "faint"), marks)

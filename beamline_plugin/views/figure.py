@@ -1,6 +1,5 @@
 """A live matplotlib figure, for IPython with Qt and for Jupyter."""
 
-import io
 import logging
 import sys
 import threading
@@ -10,7 +9,6 @@ from typing import Any, Self
 
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from beamline_analysis.errors import InputError
@@ -86,7 +84,7 @@ class LiveFigure:
         timer.add_callback(self._refresh)
         # The canvas holds this closure, and through it the timer, so the caller need not keep the figure.
         canvas.mpl_connect("close_event", lambda event: timer.stop())
-        self._present: Callable[[], object] = canvas.draw
+        self._present: Callable[[Sheet], object] = lambda sheet: canvas.draw()
         self._stop: Callable[[], object] = timer.stop
         self.figure.show()
         timer.start()
@@ -96,20 +94,14 @@ class LiveFigure:
 
         ipython: Any = display
         self.figure = Figure((_WIDTH, _HEIGHT), _DPI)
-        canvas = FigureCanvasAgg(self.figure)
         output = ipython.display({"text/plain": "Live phase map"}, raw=True, display_id=True)
-
-        def present() -> None:
-            png = io.BytesIO()
-            canvas.print_png(png)
-            output.update(ipython.Image(png.getvalue()))
 
         def follow() -> None:
             while not self._closed.wait(_POLL_S):
                 self._refresh()
 
         thread = threading.Thread(target=follow, name="beamline-figure", daemon=True)
-        self._present, self._stop = present, thread.join
+        self._present, self._stop = lambda sheet: output.update(ipython.Image(sheet.png())), thread.join
         self._refresh()
         thread.start()
 
@@ -120,8 +112,7 @@ class LiveFigure:
             if status is self._drawn or start < self._rested_at or self._dragging():
                 return
             self._drawn = status
-            self._draw(status)
-            self._present()
+            self._present(self._draw(status))
         except Exception:
             # An exception that reaches Qt can abort the process, and the scan with it.
             if not self._failed:
@@ -134,7 +125,7 @@ class LiveFigure:
         toolbar = self.figure.canvas.toolbar
         return any(getattr(toolbar, name, None) for name in ("_zoom_info", "_pan_info"))
 
-    def _draw(self, status: Status) -> None:
+    def _draw(self, status: Status) -> Sheet:
         view = self._map and (self._map[0], self._map[1].axis())
         scene = compose(status.snapshot)
         sheet = Sheet(self.figure, _WIDTH, _HEIGHT)
@@ -146,7 +137,7 @@ class LiveFigure:
         draw_chart(sheet, Box(right, top, _WIDTH - MARGIN - right, 0.55 * height), reference_chart(status, scene))
         if (shown := scene or preview_scene(status)) is None:
             sheet.heading(Box(MARGIN, top, 7.5, height), "Waiting for the first image")
-            return
+            return sheet
         axes = draw_scene(sheet, Box(MARGIN, top, 7.5, height), shown)
         self._map = shown.field.shape, axes
         if toolbar := self.figure.canvas.toolbar:
@@ -155,6 +146,7 @@ class LiveFigure:
             axes.axis(view[1])
         if scene:
             _draw_tiles(sheet, Box(right, top + 0.56 * height, 1.95, 0.44 * height), status, scene)
+        return sheet
 
 
 def _draw_tiles(sheet: Sheet, box: Box, status: Status, scene: Scene) -> None:

@@ -74,10 +74,10 @@ def compose(snapshot: Snapshot | None) -> Scene | None:
 
 
 def preview_scene(status: Status) -> Scene | None:
-    """Return the image being taken as the large map, for the time before the first frame ends."""
+    """Return the image being taken as the large map, for the time before the first snapshot."""
     if status.preview is None:
         return None
-    return Scene(Field(status.preview.shape, None), "First image", _tile("", status.preview, limit=MAP_PIXELS).picture)
+    return Scene(Field(status.preview.shape, None), "Newest image", _tile("", status.preview, limit=MAP_PIXELS).picture)
 
 
 def newest_tile(status: Status) -> Tile | None:

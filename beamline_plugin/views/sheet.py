@@ -1,5 +1,6 @@
 """A matplotlib figure as a sheet measured in inches from its top left. Nothing here touches pyplot."""
 
+import io
 import math
 import textwrap
 from collections.abc import Sequence
@@ -78,10 +79,16 @@ class Sheet:
         """Return a sheet on a new figure, to be saved."""
         return cls(Figure((width, height), dpi=120), width, height)
 
+    def png(self) -> bytes:
+        """Return the sheet as a PNG file's bytes."""
+        canvas: Any = FigureCanvasAgg(self.figure)
+        canvas.print_png(buffer := io.BytesIO(), pil_kwargs={"compress_level": 3})
+        return buffer.getvalue()
+
     def save(self, path: str | Path) -> None:
         """Write a PNG file, then rename it into place."""
         with replacing(path) as scratch:
-            FigureCanvasAgg(self.figure).print_png(scratch, pil_kwargs={"compress_level": 3})
+            scratch.write_bytes(self.png())
 
     def text(
         self, x: float, y: float, text: str, size: float = 10, color: str = INK, room: float = math.inf, **style: Any

@@ -14,7 +14,7 @@ ENVIRONMENT = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
 
 # The plan goes on only when the figure has tried to draw each state, so it ends only if drawing goes on meanwhile.
 SCAN = """
-import threading
+import sys, threading
 from dataclasses import replace
 from bluesky import RunEngine, plan_stubs as bps
 from beamline_plugin.status import Status
@@ -22,11 +22,12 @@ from beamline_plugin.views.figure import LiveFigure
 from support.statuses import make_snapshot, make_status
 
 status, drawn = Status(), []
+sys.modules[LiveFigure.__module__]._REST = 0
 
 class Watched(LiveFigure):
     def _draw(self, status):
         drawn.append((status, threading.current_thread().name))
-        super()._draw(status)
+        return super()._draw(status)
 
 def plan():
     global status

@@ -56,7 +56,7 @@ class ChartPanel:
         self.plot.min_border_right = 14
         self._chart: Chart | None = None
         self._y_axis = _axis("", 3)
-        self._y_axis.formatter = models.CustomJSTickFormatter(code=_SHORT_NUMBER)
+        self._y_axis.update(formatter=models.CustomJSTickFormatter(code=_SHORT_NUMBER))
         self.plot.add_layout(_axis("energy (eV)", 4), "below")
         self.plot.add_layout(self._y_axis, "left")
         glyphs = {
@@ -101,7 +101,17 @@ def _table(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> dict[str, Any
 
 
 def _stroke(curve: Curve) -> tuple[str, float]:
-    return (_FAINT, 1) if curve.style == "faint" else (curve.colour, 2) if curve.colour else (_TEXT, 1.3)
+    return (
+        (curve.colour or _FAINT, 1) if curve.style == "faint" else (curve.colour, 2) if curve.colour else (_TEXT, 1.3)
+    )
+
+
+def _joined(lines: Sequence[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
+    """Join the lines that look alike, with NaN between them, since each array costs two websocket frames."""
+    looks: dict[tuple[Any, ...], list[Array]] = {}
+    for xs, ys, *look in lines:
+        looks.setdefault(tuple(look), []).extend([np.array([xs, ys], dtype=float), np.full((2, 1), np.nan)])
+    return [(*np.hstack(parts[:-1]), *look) for look, parts in looks.items()]
 
 
 def _columns(chart: Chart) -> dict[str, dict[str, Any]]:
@@ -110,8 +120,8 @@ def _columns(chart: Chart) -> dict[str, dict[str, Any]]:
     lines: list[tuple[Any, ...]] = []
     dots: list[tuple[Any, ...]] = []
     for kind, energies in chart.marks.items():
-        marker, size, fill = ("triangle", 11, _TEXT) if kind == "current" else ("circle", 5, _TEXT)
-        dots += [(energy, foot, marker, size, _PANEL if kind == "coming" else fill, _TEXT) for energy in energies]
+        marker, size = ("triangle", 11.0) if kind == "current" else ("circle", 5.0)
+        dots += [(energy, foot, marker, size, _PANEL if kind == "coming" else _TEXT, _TEXT) for energy in energies]
         if kind == "current" or len(energies) < 40:
             lines += [([energy] * 2, [foot, high], _TEXT if kind == "current" else "#2A313D", 1) for energy in energies]
     for curve in chart.curves:
@@ -123,7 +133,7 @@ def _columns(chart: Chart) -> dict[str, dict[str, Any]]:
             lines.append((curve.energy_ev, curve.values, *_stroke(curve)))
     labels = [(curve.energy_ev[-1], curve.values[-1], curve.label) for curve in chart.curves if curve.label]
     return {
-        "lines": _table(("xs", "ys", "colour", "width"), lines),
+        "lines": _table(("xs", "ys", "colour", "width"), _joined(lines)),
         "dots": _table(("x", "y", "marker", "size", "fill", "colour"), dots),
         "labels": _table(("x", "y", "text"), labels),
     }

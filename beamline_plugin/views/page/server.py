@@ -2,6 +2,7 @@
 
 import asyncio
 import ipaddress
+import logging
 import socket
 import threading
 from collections.abc import Callable
@@ -23,6 +24,9 @@ from beamline_plugin.status import Status
 
 from .content import Studio
 from .session import Session
+
+# A browser that closes during an update is no news to the person who runs the scan.
+logging.getLogger("bokeh.server.views.ws").addFilter(lambda record: "connection was closed" not in str(record.msg))
 
 
 def serve(get_status: Callable[[], Status], port: int, host: str = "127.0.0.1") -> "LivePage":
@@ -132,5 +136,5 @@ class _Application(BokehTornado):
     def hang_up(self) -> None:
         """Close every websocket at once: Bokeh leaves them open, and a stalled browser would never answer."""
         for client in list(self._clients):
-            if connection := client._socket.ws_connection:
+            if (connection := client._socket.ws_connection) and connection.stream:
                 connection.stream.close()

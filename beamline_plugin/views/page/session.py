@@ -15,7 +15,7 @@ from beamline_plugin.views.charts import Chart, mean_chart, place_chart
 from .content import FRAGMENTS, MAX_TILES, TEMPLATES, Content, Studio
 from .panels import ChartPanel, MapPanel
 
-_POLL_MS = 60
+_POLL_MS = 40
 
 
 class Session:
@@ -35,7 +35,7 @@ class Session:
         self._reading: asyncio.Future[Chart] | None = None
         self._spectrum: Chart | None = None
 
-        self._ranges = [models.Range1d(0, 1, bounds=(0, 1), min_interval=0.02) for _ in "xy"]
+        self._ranges: list[Any] = [models.Range1d(start=0, end=1, bounds=(0, 1), min_interval=0.02) for _ in "xy"]
         self._outline = models.ColumnDataSource(_outline([]))
         self._map = MapPanel("map", self._ranges, self._outline, large=True)
         self._tiles = [MapPanel(f"tile{index}", self._ranges, self._outline) for index in range(MAX_TILES)]
