@@ -26,7 +26,7 @@ _MIN_WALK_PIXELS = 64
 
 
 @kernel
-def _extend(gram: Floats, factor: Floats, passive: Ints, row: int) -> bool:
+def _extend(gram: Floats, factor: Floats, passive: Ints, row: int | np.int64) -> bool:
     """Fill one row of the Cholesky factor, whose diagonal holds reciprocals. Return whether it is independent."""
     new = passive[row]
     pivot = gram[new, new]
@@ -131,7 +131,7 @@ def descend(grams: Floats, group: Ints, linear: Floats, n_bound: int, out: Float
 
 
 @kernel
-def _fill_operator(gram: Floats, members: int, operator: Floats) -> bool:
+def _fill_operator(gram: Floats, members: int | np.int64, operator: Floats) -> bool:
     """Make the operator of the passive set whose bits are `members`. Return whether the set is well conditioned.
 
     Row j gives x[j] for a member and the gradient for any other variable, so the set is optimal when no bounded

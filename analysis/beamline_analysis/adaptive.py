@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .arrays import Floats
+from .arrays import Floats, Mask
 from .errors import InputError
 from .lcf.model import Findings, PhaseModel, background_terms
 from .lcf.tolerance import error_covariance, reference_sizes
@@ -67,8 +67,8 @@ def expected_wrong(lcf: PhaseMaps) -> float:
     pixels = np.flatnonzero(lcf.dominant >= 0)
     if not pixels.size or lcf.present.sum() < 2:
         return float(not pixels.size)
-    where = np.ix_(lcf.present, pixels[:: pixels.size // 20_000 + 1])
-    weights, sigma = (maps.reshape(len(maps), -1)[where] for maps in (lcf.weights, lcf.uncertainty))
+    pixels = pixels[:: pixels.size // 20_000 + 1]
+    weights, sigma = (maps.reshape(len(maps), -1)[:, pixels][lcf.present] for maps in (lcf.weights, lcf.uncertainty))
     leading = np.argsort(weights, axis=0)[-2:]
     second, first = np.take_along_axis(weights, leading, axis=0)
     return float(ndtr((second - first) / (np.take_along_axis(sigma, leading, axis=0).sum(axis=0) + 1e-30)).mean())
@@ -90,13 +90,14 @@ def _pixel_noise(model: PhaseModel, findings: Findings, energy_ev: Floats) -> Fl
     # Noise follows absorbance, whichever the signal, so the measured frames show how.
     level = mixture @ model.library.sample(pools.energy_ev, model.offset_ev)
     order = level.argsort()
-    return np.interp(mixture @ model.library.sample(energy_ev, model.offset_ev), level[order], measured[order])
+    wanted = mixture @ model.library.sample(energy_ev, model.offset_ev)
+    return np.asarray(np.interp(wanted, level[order], measured[order]))
 
 
-def _hidden(model: PhaseModel, energy_ev: Floats, noise: Floats, n_taken: int) -> Floats:
+def _hidden(model: PhaseModel, energy_ev: Floats, noise: Floats, n_taken: int) -> Mask:
     """Return the absent references whose grains would pass for the present ones now, but not with every energy."""
 
-    def visible(frames: slice) -> Floats:
+    def visible(frames: slice) -> Mask:
         covariance = error_covariance(model.library, energy_ev[frames]) + np.diag(noise[frames] / _GRAIN_PIXELS)
         white = np.linalg.solve(np.linalg.cholesky(covariance), model.basis(energy_ev[frames]).T).T
         n = len(model.present)
@@ -107,7 +108,7 @@ def _hidden(model: PhaseModel, energy_ev: Floats, noise: Floats, n_taken: int) -
 
 
 def _design(
-    model: PhaseModel, findings: Findings, energy_ev: Floats, noise: Floats, n_taken: int, n: int, hidden: Floats
+    model: PhaseModel, findings: Findings, energy_ev: Floats, noise: Floats, n_taken: int, n: int, hidden: Mask
 ) -> int:
     """Return the index of the best energy, over one scenario for a pixel and one for each close rival."""
     library, sizes = model.library, reference_sizes(model.library)[:, None]

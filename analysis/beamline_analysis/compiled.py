@@ -25,8 +25,8 @@ _THREADS: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]  # 
 
 def kernel(function: Function) -> Function:
     """Compile `function`: cached on disk, free of the GIL, and free to reorder sums while NaN keeps its meaning."""
-    options = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz", "arcp"}}
-    return cast(Function, numba.njit(**options)(function))
+    fastmath = {"contract", "reassoc", "nsz", "arcp"}
+    return cast(Function, numba.njit(function, cache=True, nogil=True, error_model="numpy", fastmath=fastmath))
 
 
 def _start_pool() -> None:

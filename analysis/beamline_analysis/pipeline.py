@@ -50,7 +50,7 @@ class Analysis:
         self._survey = Calibration(replace(self._options, align=False, align_channel=None))
         self._sampler = Sampler()
         self._blocks = Blocks(keep_sums=True)
-        self._phases = library and PhaseFitter(library, self._options, final=False)
+        self._phases = PhaseFitter(library, self._options, final=False) if library else None
         self._components = ComponentFitter(self._options, library)
         self._dominant: Ints | None = None
 

@@ -19,7 +19,7 @@ _MOSTLY_VALID = 0.75  # a frame with fewer valid pixels than this share of the m
 
 @dataclass(frozen=True, eq=False)
 class Digest:
-    """One plane at the sampled pixels: rows of their values, their neighbours' means and their variances."""
+    """One plane at the sampled pixels: a row for each field of a `Sample`."""
 
     rows: Floats
     mean: float
@@ -46,11 +46,15 @@ class Sample:
         The mean of each pixel's neighbours, whose noise is independent of its own.
     variance : array
         What counting statistics predict, up to a factor that all share.
+    slope_y, slope_x : array
+        The change from one pixel to the next, or zero where that is unknown.
     """
 
     values: Floats
     around: Floats
     variance: Floats
+    slope_y: Floats
+    slope_x: Floats
 
     @classmethod
     def of(cls, digests: Sequence[Digest]) -> Self:
@@ -64,7 +68,7 @@ class Sample:
 
     def take(self, frames: Mask, pixels: Mask) -> Self:
         """Return some of the frames and pixels."""
-        parts = (part if frames.all() else part[frames] for part in (self.values, self.around, self.variance))
+        parts = (part if frames.all() else part[frames] for part in self._parts)
         return type(self)(*(part if pixels.all() else part.compress(pixels, axis=1) for part in parts))
 
     @cached_property
@@ -79,8 +83,11 @@ class Sample:
 
     def joined(self, other: Self) -> Self:
         """Return this sample with the pixels of another."""
-        pairs = (self.values, other.values), (self.around, other.around), (self.variance, other.variance)
-        return type(self)(*map(np.hstack, pairs))
+        return type(self)(*map(np.hstack, zip(self._parts, other._parts, strict=True)))
+
+    @property
+    def _parts(self) -> tuple[Floats, ...]:
+        return self.values, self.around, self.variance, self.slope_y, self.slope_x
 
     def noise_scale(self, counts_photons: bool) -> float:
         """Return the factor that `variance` lacks, such as a camera's gain, from the scatter that no phase explains."""
@@ -129,7 +136,7 @@ def _gather(plane: Plane, image: Array, pixels: Ints) -> Floats:
 @kernel
 def _read_around(image: Array, pixels: Array, law: int, gain: float) -> Array:
     height, width = image.shape
-    rows = np.empty((3, len(pixels)), np.float32)
+    rows = np.empty((5, len(pixels)), np.float32)
     for index, pixel in enumerate(pixels):
         y, x = pixel // width, pixel % width
         total, count = 0.0, 0
@@ -141,4 +148,8 @@ def _read_around(image: Array, pixels: Array, law: int, gain: float) -> Array:
         rows[0, index] = image[y, x]
         rows[1, index] = total / count if count else image[y, x]
         rows[2, index] = gain * relative_variance(np.float64(image[y, x]), law)
+        down = (image[min(y + 1, height - 1), x] - image[max(y - 1, 0), x]) / 2
+        across = (image[y, min(x + 1, width - 1)] - image[y, max(x - 1, 0)]) / 2
+        rows[3, index] = down if down == down else 0
+        rows[4, index] = across if across == across else 0
     return rows

@@ -97,9 +97,9 @@ def scan(
             source = source.or_stored(stored.start)
         elif showing.serve is not None and not source.beamline:
             source = replace(source, image=source.image or "fly")  # which shows each row as it comes
-        options = fitting.options(stored and stored.options)
+        options = fitting.options(stored.options if stored else None)
         beamline, sim, notes = source.connect(options.signal, options.seed)
-        library = fitting.library((stored and stored.library) or (sim and sim.library))
+        library = fitting.library(stored.library if stored else sim.library if sim else None)
         say([*notes, *(library.notes if library else ())])
 
         if stored is None:

@@ -82,7 +82,7 @@ def _faults(settings: list[str]) -> "Faults":
 
     from beamline_sim import Faults
 
-    values = {}
+    values: dict[str, Any] = {}
     for setting in settings:
         if setting.partition("=")[0].strip() not in Faults.__dataclass_fields__:
             raise InputError(f"--fault is {setting!r}; give NAME=VALUE for {', '.join(Faults.__dataclass_fields__)}")

@@ -109,7 +109,7 @@ def empty_region(images: Sequence[Floats]) -> Mask:
             density = -np.log(image[valid])
             total[valid] += density - np.quantile(density[:: density.size // 2000 + 1], 0.1)
             count += valid
-    seen = count >= max(count.max() / 2, 1)
+    seen: Mask = count >= max(count.max() / 2, 1)
     if not seen.any():
         return seen
     density = np.where(seen, total / np.maximum(count, 1), np.inf)

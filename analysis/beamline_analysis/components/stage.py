@@ -28,7 +28,7 @@ class ComponentJob:
 
     def __call__(self, block: Block) -> Result:
         """Return the block's maps."""
-        known = np.isfinite(self.model.spectra).all(axis=0)
+        known = np.asarray(np.isfinite(self.model.spectra).all(axis=0))
         planes, sums = list(compress(block.planes, known)), NormalEquations()
         sums.update(equations(planes, np.ones(len(planes)), self.model.spectra[:, known]), block.read)
         grams, _, n_frames = sums.grams()

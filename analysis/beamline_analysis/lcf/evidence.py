@@ -58,7 +58,7 @@ class Evidence:
         # (reference, offset, frame), and a last reference of zeros that pads the shorter hypotheses.
         self._spectra = np.vstack([spectra / self._sizes[:, None, None], np.zeros_like(spectra[:1])])
         self._costs: dict[Hypothesis, float] = {}
-        self.counting_noise = np.mean(whiten**2 @ pools.variance, axis=0) * pools.noise_share
+        self.counting_noise = np.mean(whiten**2 @ pools.noise, axis=0)
         # The thickness squared. A fit's weights would do, but they run wild when energies are few.
         unit = np.mean(np.sum((self._spectra[:-1, MAX_OFFSET_STEPS] @ self._project[0].T) ** 2, axis=1))
         self.power = np.maximum(np.sum(self._data[0] ** 2, axis=0) / max(unit, 1e-30), 1e-6 * self.counting_noise)

@@ -86,8 +86,9 @@ class PhaseFitter:
         model = whole_library(self._library, covered.sum())
         # Other fits learn too, for the warnings and an adaptive scan's advice, but not at every frame of a long scan.
         if self._method == "pooled" or self._final or len(planes) <= _SHORT_SCAN:
-            pools = pool(energy_ev[frames & covered], usable, noise_scale, self._options.seed)
-            self._learned = pools and learn_phases(pools, self._library, self._learned)
+            drift_px = float(np.abs([plane.shift_px for plane in planes]).max())
+            pools = pool(energy_ev[frames & covered], usable, noise_scale, drift_px, self._options.seed)
+            self._learned = learn_phases(pools, self._library, self._learned) if pools else None
         if self._learned is not None:
             model = self._learned if self._method == "pooled" else replace(model, findings=self._learned.findings)
 

@@ -176,6 +176,6 @@ def normalise(energy_ev: Floats, references: Floats, data: Floats) -> tuple[Floa
     """
     spectra, jumps = np.full(data.shape, np.nan), np.full(data.shape[1:], np.nan)
     for normaliser, frames, pixels in normalisers(energy_ev, references, data):
-        block = np.ix_(frames, pixels)
+        block = np.flatnonzero(frames)[:, None], pixels
         spectra[block], jumps[pixels] = normaliser.apply(data[block])
     return spectra, jumps

@@ -143,7 +143,7 @@ def _variance(gram: Floats, group: Ints, noise: Floats, thickness: Floats, rules
     """Return the posterior variance of the weights, under noise and errors in the references."""
     scale = np.outer(rules.spread, rules.spread)
     values, vectors = np.linalg.eigh(gram * scale)
-    values = values.clip(1e-300)
+    values = values.clip(1e-16 * values.max() + 1e-200)
     errors = np.sum(vectors * ((rules.error_gram * scale) @ vectors), axis=1).clip(0) / values
     # Along each eigenvector, the prior variance is the thickness squared and the readings add their precision.
     left = 1 / (1 + values.T[:, group] / (noise / thickness**2 + errors.T[:, group]))

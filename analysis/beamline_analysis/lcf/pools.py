@@ -13,6 +13,8 @@ _N_DIRECTIONS = 6
 _CLUSTERED_PIXELS = 2500
 _SIGNIFICANT = 5  # standard deviations
 _FAINT = 0.15  # of the bright pixels' signal; fainter ones count only if their own spectrum is clear
+_MISALIGNED_PX = 0.15  # what registration leaves
+_MISALIGNED_SHARE = 0.05  # of the whole drift, for the motion within frames and of blank ones
 _CLEAR = 25  # standard deviations
 
 
@@ -28,18 +30,18 @@ class Pools:
         The counting noise of one pixel of each pool.
     size : (pool,) array
         The number of pixels in each.
-    noise_share : (pool,) array
-        The share of `variance` that is left in each mean.
+    noise : (frame, pool) array
+        The variance of each mean.
     """
 
     energy_ev: Floats
     spectra: Floats
     variance: Floats
     size: Floats
-    noise_share: Floats
+    noise: Floats
 
 
-def pool(energy_ev: Floats, sample: Sample, noise_scale: float, seed: int) -> Pools | None:
+def pool(energy_ev: Floats, sample: Sample, noise_scale: float, drift_px: float, seed: int) -> Pools | None:
     """Group the pixels of a sample without NaN by the shape of their spectra; None if none has a signal yet."""
     if len(energy_ev) < 2 or not sample.values.size or not np.ptp(sample.values, axis=0).any():
         return None
@@ -71,9 +73,11 @@ def pool(energy_ev: Floats, sample: Sample, noise_scale: float, seed: int) -> Po
     size = np.bincount(labels).astype(float)
     members = np.zeros((len(power), len(size)), np.float32)
     members[chosen, labels] = 1
-    spectra, variance = (part @ members / size for part in (sample.values, sample.variance))
+    parts = sample.values, sample.variance, sample.slope_y, sample.slope_x
+    spectra, variance, slope_y, slope_x = (part @ members / size for part in parts)
+    variance = noise_scale * variance.clip(1e-3 / weights[:, None])
     # Pixels that went by their own spectra took some noise along, in the few directions that sorted them.
     sorted_noise = (unlike @ members / size) ** 2 * len(project) / len(energy_ev)
-    return Pools(
-        energy_ev, spectra, noise_scale * variance.clip(1e-3 / weights[:, None]), size, 1 / size + sorted_noise
-    )
+    # The pixels on one flank of the particles would make a little drift look like a phase.
+    misalignment = (_MISALIGNED_PX + _MISALIGNED_SHARE * drift_px) ** 2 * (slope_y**2 + slope_x**2)
+    return Pools(energy_ev, spectra, variance, size, variance * (1 / size + sorted_noise) + misalignment)
