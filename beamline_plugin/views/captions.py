@@ -52,6 +52,15 @@ def activity(status: Status) -> str:
     return "final analysis" if status.state == "finishing" else status.state
 
 
+def no_image(status: Status) -> str:
+    """Return why there is no image to show."""
+    if status.state in ("finished", "interrupted"):
+        return "No image was analysed"
+    if status.state == "running" and status.method == "survey":
+        return "Surveying a few pixels at every energy; images follow"
+    return "Waiting for the first image"
+
+
 def measured_ev(status: Status) -> tuple[float, ...]:
     """Return the energies measured so far; a file's are known from its snapshot alone."""
     return status.measured_ev or (tuple(status.snapshot.energy_ev.tolist()) if status.snapshot else ())

@@ -108,11 +108,11 @@ def component_chart(snapshot: Snapshot | None) -> Chart | None:
 def mean_chart(snapshot: Snapshot) -> Chart:
     """Return the mean spectrum of the whole field, with a survey's estimate between the measured energies."""
     if not len(snapshot.energy_ev):
-        return Chart("Mean spectrum", captions.signal_label(snapshot), [])
+        return Chart("Energies", "", [])
     dots = Curve(snapshot.energy_ev, snapshot.mean_spectrum, style="dots")
     line, hint = Curve(dots.energy_ev, dots.values), ""
     if completed := snapshot.completed:
-        line, hint = Curve(completed.energy_ev, completed_mean(completed)), "line: completed stack, an estimate"
+        line, hint = Curve(completed.energy_ev, completed_mean(completed)), "line: survey estimate"
     return Chart("Mean spectrum", captions.signal_label(snapshot), [line, dots], hint=hint)
 
 

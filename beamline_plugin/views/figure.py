@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from beamline_analysis.errors import InputError
 from beamline_plugin.status import Status
 
+from . import captions
 from .charts import reference_chart
 from .drawing import draw_chart, draw_scene, draw_tile
 from .scene import Scene, compose, newest_tile, preview_scene
@@ -136,7 +137,7 @@ class LiveFigure:
         height, right = _HEIGHT - top - 0.2, MARGIN + 7.9
         draw_chart(sheet, Box(right, top, _WIDTH - MARGIN - right, 0.55 * height), reference_chart(status, scene))
         if (shown := scene or preview_scene(status)) is None:
-            sheet.heading(Box(MARGIN, top, 7.5, height), "Waiting for the first image")
+            sheet.heading(Box(MARGIN, top, 7.5, height), captions.no_image(status))
             return sheet
         axes = draw_scene(sheet, Box(MARGIN, top, 7.5, height), shown)
         self._map = shown.field.shape, axes

@@ -111,11 +111,11 @@ def tint(image: Floats, ramp: Sequence[str], low: float, high: float) -> Array:
     return _picture(table[(255 * _levels(image, low, high)).astype(np.uint8)], image)
 
 
-def paint(labels: Ints, colours: Sequence[str], thickness: Floats) -> Array:
+def paint(labels: Ints, colours: Sequence[str], thickness: Floats, dimmest: float = _DIMMEST) -> Array:
     """Give each pixel the colour that its label indexes, as bright as the pixel is thick."""
     values = thickness[np.isfinite(thickness) & (labels >= 0)]
     level = _levels(thickness, 0.0, float(np.percentile(values, 90)) if values.size else 0.0)
-    return _picture(_channels(colours)[labels] * (_DIMMEST + (1 - _DIMMEST) * level)[..., None], thickness)
+    return _picture(_channels(colours)[labels] * (dimmest + (1 - dimmest) * level)[..., None], thickness)
 
 
 def stipple(picture: Array, marked: Mask, limit: int) -> Array:

@@ -33,7 +33,7 @@ def write_report(path: str | Path, status: Status) -> None:
     left = legend.left + legend.width + 0.45
     _draw_charts(sheet, Box(left, top, _WIDTH - MARGIN - left, _MAIN), status, scene)
     if scene is None:
-        sheet.heading(main, "No image was analysed")
+        sheet.heading(main, captions.no_image(status))
     else:
         draw_scene(sheet, main, scene)
         for box, tile, subject in tiles:

@@ -150,7 +150,8 @@ def _component_scene(nnma: ComponentMaps, pixel_um: tuple[float, float] | None) 
     legend = [Key(name, colour) for name, colour in zip(_component_names(nnma), PALETTE, strict=False)]
     if len(nnma.names) > len(PALETTE):
         legend.append(Key(f"{len(nnma.names) - len(PALETTE)} more", OTHER))
-    picture = paint(labels, [*PALETTE, OTHER, NO_SIGNAL], thickness)
+    # NNMA does not say which pixels are empty, so thin ones fade to black rather than colour the noise.
+    picture = paint(labels, [*PALETTE, OTHER, NO_SIGNAL], thickness, dimmest=0)
     return Scene(Field(nnma.maps.shape[1:], pixel_um), "Strongest NNMA component", picture, tuple(legend))
 
 

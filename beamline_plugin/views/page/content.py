@@ -81,7 +81,7 @@ class Studio:
             "warnings": FRAGMENTS.warnings(status),
             "footer": FRAGMENTS.footer(status),
             "layout": FRAGMENTS.layout(shown, len(tiles)),
-            "map-title": FRAGMENTS.map_title(shown),
+            "map-title": FRAGMENTS.map_title(shown, status),
             "legend": FRAGMENTS.legend(shown),
             "references-title": FRAGMENTS.chart_title(references),
             "components-title": FRAGMENTS.chart_title(components),

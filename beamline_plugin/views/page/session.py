@@ -101,7 +101,7 @@ class Session:
             return self._spectrum
         self._plotted = (snapshot, self._place)
         if self._place is None:
-            return mean_chart(snapshot)
+            return mean_chart(snapshot) if snapshot.library else None  # Without references, the first chart is this.
         self._reading = asyncio.get_running_loop().run_in_executor(None, place_chart, snapshot, *self._place)
         return self._spectrum
 
