@@ -18,7 +18,7 @@ from beamline_plugin import LiveAnalysis, open_catalog
 from beamline_plugin.simulated import Mode, simulated_beamline
 from beamline_sim import SimBeamline, Specimen
 
-from .harness import Row
+from .harness import Row, best_time
 
 Documents = list[tuple[str, Any]]
 MODES: tuple[Mode, ...] = ("scanner", "fly", "raster", "camera")
@@ -78,23 +78,21 @@ def _callback(engine: RunEngine, size: int) -> Iterator[Row]:
 
 def _storage(engine: RunEngine, catalog: Any, mode: Mode) -> Row:
     """Time each frame until the catalog has it, so that no two share a batch."""
-    n_frames = 2 if mode == "raster" else N_FRAMES  # 25,600 simulated moves each
-    sim = _sim(160)
+    n_frames = 3 if mode == "raster" else N_FRAMES  # a raster frame is 25,600 simulated moves
+    documents = _documents(engine, _sim(160), mode, n_frames)
+    previews = {doc["uid"] for name, doc in documents if name == "descriptor" and doc["name"] == "preview"}
+    documents = [(name, doc) for name, doc in documents if not previews & {doc["uid"], doc.get("descriptor")}]
+    flushes = []
 
-    def per_frame(callback: Any, between: Callable[[], object]) -> tuple[float, float]:
-        documents = _documents(engine, sim, mode, n_frames)
-        previews = {doc["uid"] for name, doc in documents if name == "descriptor" and doc["name"] == "preview"}
-        kept = [(name, doc) for name, doc in documents if not previews & {doc["uid"], doc.get("descriptor")}]
-        whole = _feed(lambda name, doc: (own.extend(_feed(callback, [(name, doc)], list)), between()), kept, list)
-        return median(whole[1:]), median(own[-n_frames + 1 :])
+    def flush() -> None:
+        flushes.append(best_time(catalog.writer.flush, repeats=1, warm_up=False))
 
-    own: list[float] = []
-    stored_s, scan_s = per_frame(catalog.writer, catalog.writer.flush)
-    peer_s, _ = per_frame(TiledWriter(catalog.runs.v3, batch_size=1), list)
+    scan_s = median(_feed(catalog.writer, documents, flush))
+    stored_s = scan_s + median(flushes[-n_frames:-1])
+    with tempfile.TemporaryDirectory() as folder, open_catalog(folder) as other:
+        peer_s = median(_feed(TiledWriter(other.runs, batch_size=1), documents, lambda: None))
     work = f"Storage, a frame of 160 x 160 ({mode}): time that the scan waits"
-    return Row(
-        work, scan_s, peer="TiledWriter", peer_seconds=peer_s, note=f"in the catalog after {1e3 * stored_s:.0f} ms"
-    )
+    return Row(work, scan_s, peer="TiledWriter", peer_seconds=peer_s, note=f"in Tiled after {1e3 * stored_s:.0f} ms")
 
 
 def _many_scans(engine: RunEngine, catalog: Any) -> Row:

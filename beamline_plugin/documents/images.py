@@ -12,7 +12,7 @@ from beamline_analysis.errors import InputError
 def as_float(values: Any) -> Array:
     """Convert readings to floats, with NaN where an integer detector was saturated."""
     values = np.asarray(values)
-    floats = values.astype(np.result_type(values.dtype, np.float32) if values.dtype.kind in "biuf" else float)
+    floats: Array = values.astype(np.result_type(values.dtype, np.float32) if values.dtype.kind in "biuf" else float)
     if values.dtype.kind in "iu":
         floats[values == np.iinfo(values.dtype).max] = np.nan
     return floats

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from difflib import get_close_matches
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_type_hints
 
 from beamline_analysis.errors import InputError
 from beamline_analysis.frames import Signal
@@ -133,12 +133,12 @@ class Layout:
     def __post_init__(self) -> None:
         from pydantic import TypeAdapter, ValidationError
 
-        for item in fields(self):
-            value = getattr(self, item.name)
+        for name, kind in get_type_hints(type(self)).items():
+            value = getattr(self, name)
             try:
-                object.__setattr__(self, item.name, TypeAdapter(item.type).validate_python(value))
+                object.__setattr__(self, name, TypeAdapter(kind).validate_python(value))
             except ValidationError as error:
-                raise InputError(f"layout.{item.name} is {value!r}; {error.errors()[0]['msg'].lower()}") from None
+                raise InputError(f"layout.{name} is {value!r}; {error.errors()[0]['msg'].lower()}") from None
         paths = [(name, getattr(self, name)) for name in ("shape", "snake", "stack_id", "planned")]
         for name, path in [*paths, *(("match", path) for path in self.match)]:
             if isinstance(path, str) and not is_path(path):

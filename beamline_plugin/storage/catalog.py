@@ -3,6 +3,7 @@
 import hashlib
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -190,7 +191,7 @@ class Catalog:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _up_to_date(self) -> Any:
+    def _up_to_date(self) -> AbstractContextManager[None]:
         self.writer.flush()
         return self._connection.failing_clearly()
 

@@ -33,6 +33,8 @@ class Connection:
         else:
             self.folder = Path(location).expanduser().resolve()
             self.name = str(self.folder)
+            if set(self.name) & set("#?%"):  # Tiled turns the path into a URI without escaping it
+                raise InputError(f"the catalog's folder is {self.name}; choose a path without #, ? or %")
         self._context: Any = None
         self._path: list[str] = []
         self._nodes: dict[str, Any] = {}

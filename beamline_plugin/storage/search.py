@@ -31,6 +31,8 @@ def find_result(results: Any, uid: str) -> Any:
 
 def own_runs(runs: Any, stack_id: str) -> list[Any]:
     """Return the runs of one of our stacks, with those that its image plan opened."""
+    if runs is None:
+        return []
     outer = list(runs.search(Key(f"start.{START_KEY}.stack_id") == stack_id).values())
     inner = [runs.search(Key(f"start.{INNER_KEY}.run") == uid_of(run)).values() for run in outer]
     return by_time([*outer, *(run for group in inner for run in group)])

@@ -50,16 +50,17 @@ class StoredStack:
 
     def frames(self) -> Iterator[Frame]:
         """Yield its frames in the order of the scan, one at a time, through the code that reads a live scan."""
-        stack = None
-        for update in self._updates():
+        reader, stack, problems = StackReader(self.layout), None, []
+        for update in self._updates(reader):
+            problems = update.stack.problems
             if update.frame:
                 if stack not in (None, update.stack):
                     raise InputError(f"the runs with {self.uid} hold images of several stacks; name those of one")
                 stack = update.stack
                 yield update.frame
         if stack is None:
-            remedy = "it ended before its first one" if keys.START_KEY in self.start else "give the layout that fits it"
-            raise InputError(f"run {self.uid} has no image to analyse; {remedy}")
+            usual = "It ended before its first." if keys.START_KEY in self.start else "Give the layout that fits it."
+            raise InputError(f"run {self.uid} has no image to analyse. {[*problems, *reader.problems, usual][0]}")
         self.status = stack.to_status()
 
     def analyze(self, library: Library | None = None, options: AnalysisOptions | None = None, **how: Any) -> Status:
@@ -82,8 +83,7 @@ class StoredStack:
                 done[streams[doc["descriptor"]]][int(data[keys.FRAME_NUMBER])] = float(data[keys.REQUESTED_EV])
         return Progress(self.uid, metadata, done[keys.FRAME_STREAM], done[keys.SURVEY_STREAM])
 
-    def _updates(self) -> Iterator[Update]:
-        reader = StackReader(self.layout)
+    def _updates(self, reader: StackReader) -> Iterator[Update]:
         for name, doc in self.documents():
             yield from reader.read(name, doc)
         yield from reader.end()

@@ -4,6 +4,7 @@ import math
 import time
 import uuid
 from typing import Any
+from urllib.parse import unquote
 
 from bluesky_tiled_plugins.writing.tiled_writer import RunNormalizer, _RunWriter
 
@@ -35,6 +36,10 @@ class _BatchWriter(_RunWriter):  # type: ignore[misc]
             if rows:
                 self._write_internal_data(rows, self._desc_nodes[stream])
                 rows.clear()
+
+    def stream_resource(self, doc: Any) -> None:
+        """Undo the escapes in a file's URI, which Tiled would take for a part of its name."""
+        super().stream_resource({**doc, "uri": unquote(doc["uri"])})
 
     def stream_datum(self, doc: Any) -> None:
         """Note the items of a file that no event owns, as a pause leaves them. Tiled itself only counts items."""

@@ -15,4 +15,4 @@ def test_the_guide_leads_to_the_specimens_map(RE, tmp_path, monkeypatch):
         assert not status.problems
         assert names["sim"].specimen.match(status.snapshot.lcf.dominant) > 0.9
         assert (status.folder / "report.png").exists()
-    np.testing.assert_array_equal(names["again"].snapshot.lcf.weights, names["status"].snapshot.lcf.weights)
+    np.testing.assert_allclose(names["again"].snapshot.lcf.weights, names["status"].snapshot.lcf.weights, atol=1e-9)

@@ -22,7 +22,7 @@ from support.sites import COUNTS, ENERGY_EV, LIBRARY, OPTIONS, TRUTH, feed, read
 
 @pytest.fixture(scope="module")
 def catalog(tmp_path_factory):
-    with open_catalog(tmp_path_factory.mktemp("catalog")) as catalog:
+    with open_catalog(tmp_path_factory.mktemp("scans") / "my catalog") as catalog:
         yield catalog
 
 
@@ -121,7 +121,9 @@ def test_a_pause_at_any_message_changes_nothing(plan, layout, catalog, RE):
 
         def pausing(message):
             messages.append(message)
-            if len(messages) == pause_at:
+            # Bluesky itself cannot resume a stock plan that was paused as its run closed.
+            is_closing = layout is not None and any(earlier.command == "close_run" for earlier in messages)
+            if len(messages) == pause_at and not is_closing:
                 RE.loop.create_task(RE._request_pause_coro())
 
         RE.msg_hook, token = pausing, RE.subscribe(lambda *named: documents.append(named))
@@ -195,6 +197,8 @@ def test_a_torn_record_ends_the_journal(tmp_path):
 def test_a_missing_catalog_is_not_made_for_a_reader(tmp_path):
     with pytest.raises(InputError, match="no catalog in"):
         open_catalog(tmp_path / "typo", create=False)
+    with pytest.raises(InputError, match="without #"):
+        open_catalog(tmp_path / "run #2")
 
 
 @pytest.mark.timeout(600)
