@@ -1,3 +1,4 @@
+from .components import nnma as nnma
 from .errors import InputError as InputError
 from .formats import read_library as read_library
 from .formats import read_stack as read_stack
@@ -6,7 +7,6 @@ from .library import Library as Library
 from .options import AnalysisOptions as AnalysisOptions
 from .pipeline import Analysis as Analysis
 from .pipeline import analyze as analyze
-from .components import nnma as nnma
 from .selection import select_energies as select_energies
 from .snapshot import Snapshot as Snapshot
 from .solver import nnls as nnls

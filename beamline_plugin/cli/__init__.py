@@ -36,7 +36,7 @@ def _root(
 
 def main() -> None:
     """Run the command line. A fault that the user can put right is one line, without a traceback."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the shutter closes and the catalog is whole
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # end as on Ctrl-C, with the files closed
     try:
         app()
     except (BeamlineError, OSError) as error:

@@ -1,5 +1,7 @@
 """`scan`: choose energies, take them, and analyse them as they come."""
 
+import signal
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -42,8 +44,8 @@ class Planning(Choosing):
         from beamline_analysis.selection import select_energies
         from beamline_analysis.selection.listed import listed_energies
 
-        signal = options.signal or beamline.setup.describe(beamline.detectors).signal
-        how = self.arguments(signal, options.seed, beamline.candidates_ev or None)
+        kind = options.signal or beamline.setup.describe(beamline.detectors).signal
+        how = self.arguments(kind, options.seed, beamline.candidates_ev or None)
         if self.energies is not None:
             if self.method or self.n_energies or self.force:
                 raise InputError("--energies fixes the energies; leave out --method, --n-energies and --force")
@@ -145,6 +147,8 @@ def _run(plan: Callable[[], Any], catalog: "Catalog", live: "LiveAnalysis") -> N
     engine = RunEngine()
     engine.subscribe(catalog.writer)  # the raw data comes first
     engine.subscribe(live)
+    # An exception in this thread would make the engine panic, with the shutter open. A pause unwinds the plan.
+    before = signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=engine.request_pause).start())
     try:
         engine(plan())
     except (RunEngineInterrupted, KeyboardInterrupt, BeamlineError, FailedStatus, OSError) as error:
@@ -152,9 +156,12 @@ def _run(plan: Callable[[], Any], catalog: "Catalog", live: "LiveAnalysis") -> N
         if engine.state == "paused":
             engine.abort("stopped by the user")
         live.close()
-        cause = "the scan was stopped" if stopped else str(error.__cause__ or error)
+        reason = error.__cause__ if isinstance(error, FailedStatus) and error.__cause__ else error
+        cause = "the scan was stopped" if stopped else "; ".join([str(reason), *getattr(error, "__notes__", ())])
         hint = f". What was measured is kept; go on with --resume {live.status.uid}" if live.status.uid else ""
         raise BeamlineError(f"{cause}{hint}") from error
+    finally:
+        signal.signal(signal.SIGTERM, before)
     live.close()
     catalog.writer.flush()
 

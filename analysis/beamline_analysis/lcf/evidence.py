@@ -21,6 +21,7 @@ _WORST_LIBRARY = 15.0**2  # times the least variance; references that are furthe
 _FOREIGN = 1.5  # times the usual misfit
 _PRICE_OF_A_REFERENCE = 14.0  # in chi-square
 _PRICE_OF_A_WEIGHT = 1.0
+_TRACE = 0.05  # of a pool
 
 
 class Hypothesis(NamedTuple):
@@ -115,7 +116,9 @@ class Evidence:
         shared = np.linalg.solve(weights @ weights.mT + np.eye(weights.shape[1]), pull)
         misfit = np.sum(residual**2, axis=(1, 2)) - np.sum(pull * shared, axis=(1, 2))
         n_references, steps, slope = np.array([(len(h.references), *h[1:]) for h in hypotheses]).T
-        n_weights = np.count_nonzero(weights, axis=(1, 2)) + 2 * slope * weights.shape[2]
+        # A trace counts for less, or an offset that only clips the traces would be paid for it.
+        shares = weights / (weights.sum(axis=1, keepdims=True) + 1e-300)
+        n_weights = np.minimum(shares / _TRACE, 1).sum(axis=(1, 2)) + 2 * slope * weights.shape[2]
         unlikely_offset = 3 * np.log1p((steps / self._usual_steps) ** 2)
         price = _PRICE_OF_A_REFERENCE * (n_references + slope) + _PRICE_OF_A_WEIGHT * n_weights
         return np.asarray(misfit + price + unlikely_offset)
