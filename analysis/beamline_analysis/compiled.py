@@ -8,7 +8,6 @@ import os
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ContextDecorator
 from itertools import pairwise
 from typing import Any, TypeVar, cast
 
@@ -55,24 +54,5 @@ def map_ranges(function: Callable[[int, int], Result], size: int, grain: int = 4
     return map_threads(lambda bounds: function(*bounds), pairwise(edges))
 
 
-class _SerialBlas(ContextDecorator):
-    """Hold BLAS to one thread while any thread is inside. Its idle threads spin, and would starve the kernels."""
-
-    def __init__(self) -> None:
-        self._controller = ThreadpoolController()
-        self._lock, self._inside = threading.Lock(), 0
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._inside:
-                self._limit = self._controller.limit(limits=1, user_api="blas")
-            self._inside += 1
-
-    def __exit__(self, *error: object) -> None:
-        with self._lock:
-            self._inside -= 1
-            if not self._inside:
-                self._limit.restore_original_limits()
-
-
-serial_blas = _SerialBlas()
+# A decorator that holds BLAS to one thread. Its idle threads spin, and would starve the kernels.
+serial_blas = ThreadpoolController().wrap(limits=1, user_api="blas")

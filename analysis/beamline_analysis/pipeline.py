@@ -132,7 +132,7 @@ class Analysis:
                 del results["lcf"]
                 fit, results = second, results | blocks.run(planes, {"lcf": second.job})
             lcf = fit.phase_maps(results["lcf"].maps)
-            snapshot = replace(snapshot, lcf=lcf, change=_change(self._dominant, lcf.dominant))
+            snapshot = replace(snapshot, lcf=lcf, change=None if final else _change(self._dominant, lcf.dominant))
             self._dominant = lcf.dominant
         if components:
             snapshot = replace(snapshot, nnma=components.component_maps(results["nnma"]))

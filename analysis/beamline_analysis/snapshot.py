@@ -142,7 +142,7 @@ class Snapshot:
     survey : SurveyModel, optional
     completed : CompletedStack, optional
     change : float, optional
-        The share of pixels whose dominant phase changed since the previous snapshot.
+        The share of pixels whose dominant phase changed since the previous snapshot. The final one has none.
     caveats : tuple of Caveat
     notes : tuple of str
         What was done, such as where I0 came from and which energies the fit left out.

@@ -1,5 +1,6 @@
 """`scan`: choose energies, take them, and analyse them as they come."""
 
+import logging
 import signal
 import threading
 from collections.abc import Callable, Sequence
@@ -144,11 +145,20 @@ def _run(plan: Callable[[], Any], catalog: "Catalog", live: "LiveAnalysis") -> N
     from bluesky import RunEngine
     from bluesky.utils import FailedStatus, RunEngineInterrupted
 
+    logging.getLogger("bluesky").addHandler(logging.NullHandler())  # or it prints each error before we do
+    # The engine trips harmlessly over a status that finishes after a pause cancelled the wait for it.
+    logging.getLogger("asyncio").addFilter(lambda record: "_status_object_completed" not in str(record.msg))
     engine = RunEngine()
     engine.subscribe(catalog.writer)  # the raw data comes first
     engine.subscribe(live)
-    # An exception in this thread would make the engine panic, with the shutter open. A pause unwinds the plan.
-    before = signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=engine.request_pause).start())
+
+    def stop(*_: object) -> None:
+        """Pause, since an exception in this thread would make the engine panic with the shutter open."""
+        if engine.state.can_pause:
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)  # `timeout` sends it twice
+            threading.Thread(target=engine.request_pause).start()
+
+    before = signal.signal(signal.SIGTERM, stop)
     try:
         engine(plan())
     except (RunEngineInterrupted, KeyboardInterrupt, BeamlineError, FailedStatus, OSError) as error:

@@ -1,6 +1,7 @@
 """The way into a Tiled catalog: a folder served inside this process, or a server."""
 
 import fcntl
+import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -151,6 +152,7 @@ def _embed(folder: Path) -> Any:
     from tiled.media_type_registration import default_serialization_registry
     from tiled.server.app import build_app
 
+    logging.getLogger("tiled.server.app").setLevel(logging.WARNING)  # or it prints its version
     default_serialization_registry.register("BlueskyRun", "application/json-seq", json_seq_exporter)
     (folder / "data").mkdir(parents=True, exist_ok=True)
     with (folder / "lock").open("a") as lock:

@@ -93,7 +93,7 @@ def figures(status: Status) -> dict[str, str]:
             shown["dose saved"] = f"{1 - dose:.0%}"
     if snapshot and snapshot.options.align and len(snapshot.shift_px) > 1:
         shown["drift"] = _drift(snapshot)
-    if snapshot and snapshot.change is not None and not snapshot.final:
+    if snapshot and snapshot.change is not None:
         shown["map changed"] = percent(snapshot.change)
     return shown
 

@@ -9,6 +9,8 @@ from beamline_analysis.library import Library
 
 Peak = tuple[float, float, float]  # centre in eV, height, width in eV
 
+_NOTE = "The references are synthetic: they are made by code, and fit only the simulated specimen."
+
 # The step's centre and width, the peaks, and the fine structure's height and bond length in angstrom.
 _IRON: dict[str, tuple[float, float, Sequence[Peak], float, float]] = {
     "iron metal": (7118.5, 3.6, [(7114.3, 0.2, 2.0), (7131.5, 0.13, 4.0), (7139.0, 0.07, 4.0)], 0.10, 2.48),
@@ -60,11 +62,11 @@ def iron_library() -> Library:
         wavenumber = 0.5123 * np.sqrt(above_ev)  # per angstrom
         fine = 2 * height * np.sin(2 * bond * wavenumber - 1.4) * (1 - np.exp(-((above_ev / 18) ** 4)))
         spectra.append(_edge(energy_ev, centre_ev, width_ev, peaks) + fine * np.exp(-above_ev / 110))
-    return Library(tuple(_IRON), energy_ev, np.array(spectra), ("synthetic spectra",))
+    return Library(tuple(_IRON), energy_ev, np.array(spectra), (_NOTE,))
 
 
 def carbon_library() -> Library:
     """Return 5 synthetic C K-edge references."""
     energy_ev = np.linspace(278.0, 322.0, 881)
     spectra = [_edge(energy_ev, centre_ev, 0.7, peaks) for centre_ev, peaks in _CARBON.values()]
-    return Library(tuple(_CARBON), energy_ev, np.array(spectra), ("synthetic spectra",))
+    return Library(tuple(_CARBON), energy_ev, np.array(spectra), (_NOTE,))
