@@ -6,8 +6,9 @@ installed. So kernels are serial and release the GIL, and ordinary threads run t
 
 import os
 import threading
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any, TypeVar, cast
 
@@ -52,6 +53,16 @@ def map_ranges(function: Callable[[int, int], Result], size: int, grain: int = 4
     pieces = max(1, min(2 * _THREADS, size // grain))
     edges = [size * piece // pieces for piece in range(pieces + 1)]
     return map_threads(lambda bounds: function(*bounds), pairwise(edges))
+
+
+@contextmanager
+def alongside(function: Callable[..., Result], *arguments: object) -> Iterator[Future[Result]]:
+    """Call `function` on another core while the block runs, and wait for it however the block ends."""
+    future = _pool.submit(function, *arguments)
+    try:
+        yield future
+    finally:
+        wait([future])
 
 
 # A decorator that holds BLAS to one thread. Its idle threads spin, and would starve the kernels.

@@ -12,7 +12,7 @@ from .absorbance.calibration import Calibration
 from .absorbance.planes import Plane
 from .arrays import Ints
 from .blocks import Block, Blocks, Job, Result, Runner, run_on_threads
-from .compiled import serial_blas
+from .compiled import alongside, serial_blas
 from .components.stage import ComponentFitter
 from .errors import InputError
 from .frames import Frame
@@ -115,11 +115,14 @@ class Analysis:
         blocks = Blocks(self._runner) if final else self._blocks
         fitter, fit = self._fitter(snapshot), None
         jobs: dict[str, Job] = {}
-        if fitter:
-            channels = self._images.mean_channels() if final and self._options.fit == "mpis" else {}
-            fit = fitter.prepare(planes, sample, sample.noise_scale(self._images.counts_photons), channels)
-            jobs["lcf"] = fit.job
-        if components := self._components.prepare(snapshot.energy_ev, sample, prod(planes[0].image.shape), final):
+        with alongside(
+            self._components.prepare, snapshot.energy_ev, sample, prod(planes[0].image.shape), final
+        ) as nnma:
+            if fitter:
+                channels = self._images.mean_channels() if final and self._options.fit == "mpis" else {}
+                fit = fitter.prepare(planes, sample, sample.noise_scale(self._images.counts_photons), channels)
+                jobs["lcf"] = fit.job
+        if components := nnma.result():
             jobs["nnma"] = components
         if snapshot.survey is not None:
             jobs["survey"] = partial(_complete, snapshot.survey)

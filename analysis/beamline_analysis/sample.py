@@ -13,7 +13,7 @@ from .compiled import kernel, map_threads
 from .least_squares import relative_variance
 
 SAMPLE_PIXELS = 16_384
-_NOISE_PIXELS = 4096
+_NOISE_READINGS = 65_536
 _MOSTLY_VALID = 0.75  # a frame with fewer valid pixels than this share of the median frame's is not learned from
 
 
@@ -68,8 +68,7 @@ class Sample:
 
     def take(self, frames: Mask, pixels: Mask) -> Self:
         """Return some of the frames and pixels."""
-        parts = (part if frames.all() else part[frames] for part in self._parts)
-        return type(self)(*(part if pixels.all() else part.compress(pixels, axis=1) for part in parts))
+        return type(self)(*(within(part, frames, pixels) for part in self._parts))
 
     @cached_property
     def complete(self) -> tuple[Mask, Mask]:
@@ -92,17 +91,23 @@ class Sample:
     def noise_scale(self, counts_photons: bool) -> float:
         """Return the factor that `variance` lacks, such as a camera's gain, from the scatter that no phase explains."""
         frames, pixels = self.complete
-        chosen = np.flatnonzero(pixels)[:: pixels.sum() // _NOISE_PIXELS + 1]
-        n_frames = frames.sum()
+        n_frames = np.count_nonzero(frames)
+        chosen = np.flatnonzero(pixels)[:: pixels.sum() // max(_NOISE_READINGS // max(n_frames, 16), 20 * n_frames) + 1]
         if not n_frames or chosen.size < 10 * n_frames:
             return 1.0
-        values, variance = (part[np.ix_(frames, chosen)].astype(float) for part in (self.values, self.variance))
+        values, variance = (part.take(chosen, axis=1)[frames].astype(float) for part in (self.values, self.variance))
         # Specimens vary along a few directions and noise along all, so the smallest eigenvalues are noise.
         white = values / np.sqrt(variance.mean(axis=1, keepdims=True).clip(1e-30))
         quiet = np.linalg.eigvalsh(np.atleast_2d(np.cov(white)))[n_frames // 4]
         scale = max(quiet / (1 - 0.8 * np.sqrt(n_frames / chosen.size)), 1e-10 * np.mean(white**2), 1e-30)
         # With few frames that is only an upper bound, and a photon counter is known to need no factor.
         return float(1.0 if counts_photons and scale > 1 and (n_frames < 12 or scale < 1.2) else scale)
+
+
+def within(values: Floats, frames: Mask, pixels: Mask) -> Floats:
+    """Return some frames and pixels of (frame, pixel) values, without a copy if they are all."""
+    values = values if frames.all() else values[frames]
+    return values if pixels.all() else values.take(np.flatnonzero(pixels), axis=1, mode="clip")  # the quickest mode
 
 
 def sample_pixels(shape: tuple[int, ...]) -> Ints:

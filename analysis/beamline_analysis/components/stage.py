@@ -10,7 +10,7 @@ from ..blocks import Block, Result
 from ..least_squares import NormalEquations, equations
 from ..library import Library
 from ..options import AnalysisOptions
-from ..sample import SAMPLE_PIXELS, Sample
+from ..sample import SAMPLE_PIXELS, Sample, within
 from ..snapshot import ComponentMaps
 from ..solver import nnls, solve_nonnegative
 from .model import ComponentModel, ComponentTracker, learn_components
@@ -66,7 +66,7 @@ class ComponentFitter:
         frames, pixels = sample.complete
         if self._options.components == 0 or not pixels.any():
             return None
-        values, n_complete = sample.take(frames, pixels).values, round(n_pixels * pixels.mean())
+        values, n_complete = within(sample.values, frames, pixels), round(n_pixels * pixels.mean())
         if final:
             model = learn_components(energy_ev[frames], values, n_complete, self._options, self._library)
         else:
@@ -76,5 +76,5 @@ class ComponentFitter:
         # A frame that is mostly masked did not shape the components, but still has its place in their spectra.
         spectra = np.empty((len(model.spectra), len(frames)))
         spectra[:, frames] = model.spectra
-        spectra[:, ~frames] = nnls(nnls(model.spectra, values), sample.take(~frames, pixels).values.T)
+        spectra[:, ~frames] = nnls(nnls(model.spectra, values), within(sample.values, ~frames, pixels).T)
         return ComponentJob(replace(model, spectra=spectra, cluster_spectra=None))

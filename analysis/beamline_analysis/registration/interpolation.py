@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -48,7 +49,12 @@ def shift_image(image: Array, shift: Sequence[float] | Floats) -> Floats:
 
 def noise_factor(shift: Sequence[float] | Floats) -> float:
     """Return the variance of white noise after `shift_image` over that before: 1 for whole pixels, 0.41 at least."""
-    return math.prod(float(np.square(_taps(part)[1]).sum()) for part in shift)
+    return math.prod(map(_tap_power, shift))
+
+
+@lru_cache(maxsize=4096)  # every snapshot asks again for every frame
+def _tap_power(shift: float) -> float:
+    return float(np.square(_taps(shift)[1]).sum())
 
 
 def _taps(shift: float) -> tuple[int, Floats]:
