@@ -24,14 +24,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 DATA = Path(os.environ.get("BEAMLINE_PLUGIN_DATA", Path(__file__).parents[2] / "shared" / "data")).resolve()
-NO_DATA = f"no public measurements at {DATA}; set BEAMLINE_PLUGIN_DATA"
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
-    """CI installs every program that a test needs, so there a skip is a failure. It cannot install measurements."""
+    """CI installs everything that a test needs, so there a skip is a failure."""
     report = yield
-    if report.skipped and os.environ.get("BEAMLINE_PLUGIN_NO_SKIPS") and NO_DATA not in str(report.longrepr):
+    if report.skipped and os.environ.get("BEAMLINE_PLUGIN_NO_SKIPS"):
         report.outcome = "failed"
     return report
 
@@ -40,7 +39,7 @@ def pytest_runtest_makereport():
 def data():
     """The folder of public measurements."""
     if not DATA.is_dir():
-        pytest.skip(NO_DATA)
+        pytest.skip(f"no public measurements at {DATA}; set BEAMLINE_PLUGIN_DATA")
     return DATA
 
 
