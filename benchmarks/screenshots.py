@@ -1,4 +1,4 @@
-"""Remake docs/images/page.png, the live page during a scan of the simulated `fe` specimen.
+"""Remake the README's pictures of the simulated `fe` specimen: the live page, and the report that `make demo` left.
 
 Run ``python -m benchmarks.screenshots`` from the top of the checkout, with chromium on PATH.
 """
@@ -19,7 +19,8 @@ from beamline_plugin.views.page import serve
 from beamline_sim import SimBeamline
 from tests.support.browser import Tab, chromium
 
-PICTURE = Path(__file__).parents[1] / "docs" / "images" / "page.png"
+ROOT = Path(__file__).parents[1]
+PICTURE = ROOT / "docs" / "images" / "page.png"
 
 
 def record_scan(sim: SimBeamline, library: Library, image: Mode = "fly") -> list[Status]:
@@ -56,8 +57,9 @@ def main() -> None:
         tab.page.click("h1")  # Takes the focus ring off the map.
         tab.wait_for("#spectrum-title", "fit")
         tab.page.screenshot(path=PICTURE)
-    with Image.open(PICTURE) as picture:
-        picture.convert("RGB").save(PICTURE, optimize=True)
+    for source, name in ((PICTURE, PICTURE.name), (ROOT / "build" / "demo" / "report.png", "demo.png")):
+        with Image.open(source) as picture:
+            picture.convert("RGB").save(PICTURE.with_name(name), optimize=True)
 
 
 if __name__ == "__main__":

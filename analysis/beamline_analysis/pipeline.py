@@ -115,9 +115,8 @@ class Analysis:
         blocks = Blocks(self._runner) if final else self._blocks
         fitter, fit = self._fitter(snapshot), None
         jobs: dict[str, Job] = {}
-        with alongside(
-            self._components.prepare, snapshot.energy_ev, sample, prod(planes[0].image.shape), final
-        ) as nnma:
+        n_pixels = prod(planes[0].image.shape)
+        with alongside(self._components.prepare, snapshot.energy_ev, sample, n_pixels, final) as nnma:
             if fitter:
                 channels = self._images.mean_channels() if final and self._options.fit == "mpis" else {}
                 fit = fitter.prepare(planes, sample, sample.noise_scale(self._images.counts_photons), channels)

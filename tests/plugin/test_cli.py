@@ -1,5 +1,4 @@
 import json
-import signal
 import subprocess
 import sys
 import threading
@@ -11,28 +10,9 @@ import tifffile
 
 from beamline_analysis import analyze, read_library, read_stack
 from beamline_analysis.formats import read_result
-from beamline_plugin.cli import main
 from support import toy
 
 COMMAND = [sys.executable, "-m", "beamline_plugin"]
-
-
-@pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
-    """Run the command in an empty folder, and return what it printed. An error is raised as SystemExit."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(signal, "signal", lambda *_: signal.SIG_DFL)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["beamline-plugin", *map(str, arguments)])
-        try:
-            main()
-        except SystemExit as stop:
-            if stop.code:
-                raise
-        return capsys.readouterr().out
-
-    return run
 
 
 @pytest.fixture

@@ -4,19 +4,22 @@ from pathlib import Path
 
 import numpy as np
 
-from ..arrays import Array, Ints
+from ..arrays import Array
+from ..compiled import kernel
 from ..errors import InputError
 from .guard import check_text_size
 
-_PADDING = b" " * 8
+_NEWLINE, _SPACE, _POINT, _ZERO = b"\n .0"
+_POWERS = 10.0 ** np.arange(19)  # more digits would overflow an integer
 
 
 def read_xim(path: Path, width: int) -> Array:
     """Return the complete rows, as (y, x). A last row that is cut short is left out."""
     check_text_size(path.stat().st_size)
     content = path.read_bytes()
-    if (image := _fixed_point_rows(content, width)) is not None:
-        return image
+    values = np.empty(len(content) // 2 + 1, np.float32)
+    if (count := _read_plain(np.frombuffer(content + b"\n", np.uint8), values, width)) >= 0:
+        return values[:count].reshape(-1, width)
     rows = [cells for line in content.decode("utf-8-sig").splitlines() if (cells := line.split())]
     if rows and len(rows[-1]) < width:
         rows.pop()
@@ -26,40 +29,26 @@ def read_xim(path: Path, width: int) -> Array:
     return np.array(rows, dtype=np.float32).reshape(-1, width)
 
 
-def _fixed_point_rows(content: bytes, width: int) -> Array | None:
-    """Parse what microscopes write, unsigned numbers that all have as many decimals, or return None.
+@kernel
+def _read_plain(text: Array, values: Array, width: int) -> int:
+    """Parse what microscopes write, full rows of unsigned decimals, and return how many values, or else -1.
 
     Parsing is nearly all the time that reading a stack takes, and this is several times as fast as `np.loadtxt`.
     """
-    text = np.frombuffer(_PADDING + content + _PADDING, np.uint8)
-    filled = text > ord(" ")
-    starts, ends = (np.flatnonzero(filled[1:] != filled[:-1]) + 1).reshape(-1, 2).T
-    per_line = np.diff(np.searchsorted(starts, np.flatnonzero(text == ord("\n"))), prepend=0, append=starts.size)
-    if not starts.size or np.any(per_line[per_line > 0] != width):
-        return None
-    decimals = len(text[starts[0] : ends[0]].tobytes().partition(b".")[2])
-    points = ends - decimals - 1 if decimals else ends
-    not_digits = np.count_nonzero(filled) - np.count_nonzero(text - ord("0") < 10)
-    if not_digits != (starts.size if decimals else 0) or (decimals and np.any(text[points] != ord("."))):
-        return None
-    lengths = points - starts
-    if decimals > 8 or lengths.min() < 1 or lengths.max() > 8:
-        return None
-    values = _integers(text, points, lengths)
-    if decimals:
-        values = values + _integers(text, ends, np.array(decimals)) / 10**decimals
-    return values.reshape(-1, width)
-
-
-def _integers(text: Array, ends: Ints, lengths: Ints) -> Array:
-    """Return the numbers of up to eight digits that stop at `ends`, each worked out inside one 64-bit word."""
-    words = np.ndarray(text.size - 7, "<u8", text, strides=(1,))[ends - 8]
-    unused_bits = (64 - 8 * lengths).astype(np.uint64)
-    words >>= unused_bits
-    words <<= unused_bits
-    # Join neighbouring digits into pairs, pairs into fours, and fours into the number.
-    for mask, bits, scale in ((0x0F0F0F0F0F0F0F0F, 8, 10), (0x00FF00FF00FF00FF, 16, 100), (0xFFFF0000FFFF, 32, 10_000)):
-        words &= mask
-        words *= 1 + (scale << bits)
-        words >>= bits
-    return words.view(np.int64)
+    count, row_start, number, digits, point = 0, 0, 0, 0, -1
+    for byte in text:
+        if _ZERO <= byte <= _ZERO + 9:
+            number, digits = 10 * number + (byte - _ZERO), digits + 1
+        elif byte == _POINT and point < 0 < digits:
+            point = digits
+        elif byte > _SPACE or digits >= len(_POWERS):
+            return -1
+        else:
+            if digits:
+                values[count] = number / _POWERS[digits - point if point >= 0 else 0]
+                count, number, digits, point = count + 1, 0, 0, -1
+            if byte == _NEWLINE:
+                if count - row_start not in (0, width):
+                    return -1
+                row_start = count
+    return count

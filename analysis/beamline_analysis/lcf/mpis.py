@@ -52,7 +52,7 @@ class Segmentation:
 def require_umap() -> None:
     """Raise an InputError if umap-learn is missing, without the long wait for its import."""
     if importlib.util.find_spec("umap") is None:
-        raise InputError("the mpis fit needs umap-learn; install it with: pip install 'beamline-plugin[mpis]'")
+        raise InputError("the mpis fit needs umap-learn; install beamline-plugin with its `mpis` extra")
 
 
 def fit_mpis(

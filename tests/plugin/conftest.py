@@ -1,0 +1,24 @@
+import signal
+import sys
+
+import pytest
+
+from beamline_plugin.cli import main
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Run the command in an empty folder, and return what it printed. An error is raised as SystemExit."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(signal, "signal", lambda *_: signal.SIG_DFL)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["beamline-plugin", *map(str, arguments)])
+        try:
+            main()
+        except SystemExit as stop:
+            if stop.code:
+                raise
+        return capsys.readouterr().out
+
+    return run
