@@ -1,16 +1,14 @@
 """Reading stacks and libraries, and writing a result."""
 
-import contextlib
-import io
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 
 from beamline_analysis import AnalysisOptions, Snapshot
 from beamline_analysis.formats import read_library, read_stack, write_result
+from tests.support import mantis
 
 from .harness import DATA, Row, best_time, peak_mb
 
@@ -24,7 +22,7 @@ def run() -> Iterator[Row]:
         best_time(lambda: read_stack(STXM)),
         peak_mb(lambda: read_stack(STXM)),
         "MANTiS",
-        best_time(_read_with_mantis),
+        best_time(lambda: mantis.read("sdf", STXM)),
     )
     for work, name in [
         ("Read 65 references onto one grid", "fe-k-library"),
@@ -39,17 +37,6 @@ def run() -> Iterator[Row]:
         peer_seconds=best_time(lambda: _read_with_larch(project), repeats=3),
     )
     yield _write_result()
-
-
-def _read_with_mantis() -> None:
-    # MANTiS asks NumPy for integers, which recent versions refuse for "353.25"; truncate them as earlier ones did.
-    loadtxt = np.loadtxt
-    with contextlib.redirect_stdout(io.StringIO()):
-        from mantis_xray.analysis import data_stack, data_struct
-        from mantis_xray.file_plugins import file_sdf
-
-        with mock.patch("numpy.loadtxt", lambda file, dtype: loadtxt(file).astype(dtype)):
-            file_sdf.read(str(STXM), data_stack.data(data_struct.h5()), (0, 0))
 
 
 def _read_with_larch(path: Path) -> None:

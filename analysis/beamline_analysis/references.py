@@ -97,6 +97,7 @@ def _rescale(spectrum: Spectrum) -> tuple[Spectrum, str]:
     if spectrum.scale == "final":
         return spectrum, "Kept the scale, which the file says is normalised or absolute"
     if spectrum.energy_ev[0] < (_SOFT_RAW_EV if spectrum.scale == "raw" else _SOFT_EV):
+        _refuse_intensity(spectrum, _dips(spectrum))
         return spectrum, "Kept the scale of soft X-ray spectra"
     if spectrum.energy_ev.size < 10:
         return spectrum, "Kept the scale, with too few points to normalise"
@@ -105,16 +106,34 @@ def _rescale(spectrum: Spectrum) -> tuple[Spectrum, str]:
     if spectrum.scale is None and _looks_normalised(spectrum, fit, step):
         return spectrum, "Kept the scale, already normalised"
     height = np.ptp(spectrum.values)
-    if np.diff(spectrum.values).min() < -2 * np.diff(spectrum.values).max() and _falls_at_edge(spectrum):
-        raise InputError(f"reference {spectrum.name!r} falls at its edge, like transmitted intensity; give ln(I0 / I)")
+    _refuse_intensity(spectrum, _falls_at_edge(spectrum))
     if step <= 0.02 * height or not height:
         return spectrum, "Kept the scale, with no absorption edge to normalise by"
     return replace(spectrum, values=normalise(replace(spectrum, fit=fit))), "Normalised to a unit edge step"
 
 
+def _refuse_intensity(spectrum: Spectrum, falls: bool) -> None:
+    if falls:
+        raise InputError(f"reference {spectrum.name!r} falls at its edge, like transmitted intensity; give ln(I0 / I)")
+
+
+def _dips(spectrum: Spectrum) -> bool:
+    """Return whether a soft spectrum is upside down: it stays high, then dips deeply and recovers."""
+    energy_ev, values = spectrum.energy_ev, spectrum.values
+    low, drop = values.min(), values[0] - values.min()
+    deep = low > 0 and drop > max(0.2 * values[0], 0.4 * np.ptp(values), 20 * np.median(np.abs(np.diff(values))))
+    # An optical density's background falls too, but steadily.
+    before = values[energy_ev <= (energy_ev[0] + energy_ev[values.argmin()]) / 2]
+    return bool(deep and before.min() > low + 0.7 * drop and values[-1] > low + 0.3 * drop)
+
+
 def _falls_at_edge(spectrum: Spectrum) -> bool:
+    steps_ev, changes = np.diff(spectrum.energy_ev), np.diff(spectrum.values)
+    changes -= np.median(changes / steps_ev) * steps_ev  # A dilute specimen's edge is small beside the background.
+    if changes.min() >= -2 * changes.max():
+        return False
     upside_down = replace(spectrum, values=-spectrum.values, fit=None)
-    return bool(_edge_curves(upside_down, _usual_fit(upside_down))[2] > 0.3 * np.ptp(spectrum.values))
+    return bool(_edge_curves(upside_down, _usual_fit(upside_down))[2] > 0.05 * np.ptp(spectrum.values))
 
 
 def _looks_normalised(spectrum: Spectrum, fit: EdgeFit, step: float) -> bool:

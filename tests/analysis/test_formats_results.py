@@ -1,5 +1,6 @@
 import csv
 import hashlib
+import json
 from dataclasses import asdict, replace
 
 import h5py
@@ -20,9 +21,16 @@ from beamline_analysis.formats import (
     result,
     write_result,
 )
+from beamline_analysis.formats.provenance import Provenance
 from support.files import full_snapshot, write_sdf
 
 NAMES = st.lists(st.text(st.sampled_from('aé鉄 =/"\n')), min_size=2, max_size=2, unique=True)
+
+
+def assert_reads_back(path, snapshot):
+    found = asdict(read_result(path))
+    assert found.pop("provenance")["options"] == asdict(snapshot.options)
+    np.testing.assert_equal(found, asdict(snapshot))
 
 
 @settings(max_examples=15)
@@ -30,7 +38,7 @@ NAMES = st.lists(st.text(st.sampled_from('aé鉄 =/"\n')), min_size=2, max_size=
 def test_a_result_reads_back_as_it_was_written(tmp_path_factory, seed, shape, names):
     path, snapshot = tmp_path_factory.getbasetemp() / "result.h5", full_snapshot(seed, shape, tuple(names))
     write_result(path, snapshot)
-    np.testing.assert_equal(asdict(read_result(path)), asdict(snapshot))
+    assert_reads_back(path, snapshot)
 
 
 def test_a_result_without_frames_or_fits_reads_back(tmp_path):
@@ -38,7 +46,7 @@ def test_a_result_without_frames_or_fits_reads_back(tmp_path):
     absent = dict.fromkeys(["library", "lcf", "nnma", "completed", "change", "pixel_um"])
     snapshot = replace(full_snapshot(), **empty, **absent, notes=(), caveats=())
     write_result(tmp_path / "result.h5", snapshot)
-    np.testing.assert_equal(asdict(read_result(tmp_path / "result.h5")), asdict(snapshot))
+    assert_reads_back(tmp_path / "result.h5", snapshot)
 
 
 def test_a_large_results_images_are_read_on_demand(tmp_path, monkeypatch):
@@ -105,6 +113,48 @@ def test_maps_and_spectra(tmp_path):
     np.testing.assert_equal(read_library(tmp_path / "library.csv").to_json(), snapshot.library.to_json())
     np.testing.assert_allclose(np.loadtxt(tmp_path / "spectra/mean.xdi").T[1], snapshot.mean_spectrum)
     assert "# Element.symbol: Fe\n# Element.edge: K\n" in (tmp_path / "spectra/mean.xdi").read_text()
+
+
+def test_exports_record_what_made_the_result(tmp_path):
+    inputs = [tmp_path / name for name in ("stack.tiff", "stack_energies.txt", "refs/a.txt", "refs/unread/b.txt")]
+    inputs[-1].parent.mkdir(parents=True)
+    for path in inputs:
+        path.write_text(path.name)
+    write_result(tmp_path / "result.h5", snapshot := full_snapshot(), uid="1234", inputs=[inputs[0], tmp_path / "refs"])
+    export(read_result(tmp_path / "result.h5"), out := tmp_path / "out", EXPORT_KINDS)
+    record = json.loads((out / "provenance.json").read_text())
+    assert (record["uid"], record["options"]) == ("1234", json.loads(json.dumps(snapshot.options.to_json())))
+    assert record["input_sha256"] == {str(path): hashlib.sha256(path.read_bytes()).hexdigest() for path in inputs[:3]}
+    for name, entry in [("stack_nxstxm.hdf5", "entry1"), ("stack_exchange.hdf5", "/")]:
+        with h5py.File(out / name) as file:
+            assert json.loads(Provenance.read(file[entry]).to_json()) == record
+    headers = [(out / "spectra/mean.xdi").read_text()]
+    for name in ("stack_absorbance.tiff", "maps/dominant.tiff"):
+        with tifffile.TiffFile(out / name) as file:
+            headers.append(file.imagej_metadata["Info"])
+    for header in headers:
+        assert all(part in header for part in (f"beamline-plugin {record['version']}", " 1234\n", '"components": 2'))
+
+
+def test_an_export_changes_no_file_that_is_there(tmp_path):
+    def contents():
+        return {path: path.read_bytes() for path in out.rglob("*") if path.is_file()}
+
+    for seed in (0, 1):
+        write_result(tmp_path / f"{seed}.h5", full_snapshot(seed), uid=str(seed))
+    first, second, out = read_result(tmp_path / "0.h5"), read_result(tmp_path / "1.h5"), tmp_path / "out"
+    for _ in range(2):
+        export(first, out, ["nxstxm", "exchange", "maps", "xdi"])
+    (out / "library.csv").write_text("A user's own")
+    before = contents()
+    for snapshot, kind, name in [
+        (second, "maps", "dominant"),
+        (second, "tiff", "provenance"),
+        (first, "csv", "library"),
+    ]:
+        with pytest.raises(InputError, match=rf"{name}\.\w+ exists and holds something else"):
+            export(snapshot, out, [kind])
+    assert contents() == before
 
 
 def test_an_unknown_export_writes_nothing(tmp_path):

@@ -140,6 +140,37 @@ def test_images_parse_as_numpy_parses_them(tmp_path_factory, values, number):
     np.testing.assert_allclose(read_xim(path, 3), np.loadtxt(path), rtol=1e-7, atol=1e-30)
 
 
+@pytest.mark.parametrize("damage", [lambda text: text[:-4], lambda text: text[:1] + b"\0\0" + text[3:]])
+def test_a_number_that_lost_digits_is_not_read(tmp_path, damage):
+    path, image = write_sdf(tmp_path), tmp_path / "scan_a001.xim"
+    image.write_bytes(damage(image.read_bytes()))
+    with pytest.raises(InputError, match=r"scan_a001\.xim: .*truncated"):
+        read_stack(path)
+
+
+@pytest.mark.parametrize("unit", [b"\xb5m", b"micrometre", b"microns", b""])
+def test_spellings_of_the_micrometre(tmp_path, unit):
+    path = write_sdf(tmp_path)
+    path.write_bytes(path.read_bytes().replace(b'"um"', b'"%s"' % unit))
+    assert read_stack(path).pixel_um == (0.2, 0.1)
+
+
+def test_imagejs_signed_images_lose_their_offset(tmp_path):
+    calibration = {"cf": 0, "c0": -32768.0, "c1": 1.0}
+    tifffile.imwrite(tmp_path / "a.tif", COUNTS.astype("u2") + 32768, imagej=True, metadata=calibration)
+    np.testing.assert_array_equal(read_stack(tmp_path / "a.tif", ENERGY_EV).data, COUNTS)
+
+
+@pytest.mark.parametrize("names", [("700", "707p5", "707p75", "720"), ("0,7", "0,7075", "0,70775", "0,72")])
+def test_images_that_are_named_by_energy_are_paired_by_name(tmp_path, names):
+    for name, image in zip(names, COUNTS, strict=True):
+        tifffile.imwrite(tmp_path / f"Fe2O3_{name}.tif", image)
+    stack = read_stack(tmp_path, [720, 707.76, 707.51, 700])
+    np.testing.assert_array_equal(stack.data, COUNTS)
+    assert stack.energy_ev.tolist() == [700, 707.51, 707.76, 720]
+    assert "paired them by name" in stack.notes[-1]
+
+
 def test_the_ring_current_is_never_taken_for_i0(tmp_path):
     stack = read_stack(write_nxstxm(tmp_path))
     assert (stack.i0, stack.ring_current_ma.tolist()) == (None, [400, 399, 398, 397])

@@ -46,6 +46,8 @@ FORMS = {
     "blank rows": lambda text: text.replace("\n", "\n\n,,\n"),
     "units row": lambda text: text.replace("NP\n", "NP\neV,a.u.,a.u.\n"),
     "comment in Latin-1": lambda text: "# 25 °C\n".encode("latin-1") + text.encode(),
+    "spaced thousands": lambda text: text.replace(",", "\t").replace("\n7", "\n7\u202f"),
+    "uncertainties": each_line(lambda n, line: line + (",0.01,0.02" if n else ",Pyrite NP (std),error")),
     "quoted": each_line(lambda n, line: '"' + line.replace(",", '","') + '"'),
     "trailing comma": each_line(lambda n, line: line + ","),
     "pandas index": each_line(lambda n, line: f"{n - 1 if n else ''},{line}"),
@@ -71,6 +73,7 @@ def test_a_table_reads_the_same_however_it_was_saved(save, form):
         "7.1125\n7.1\n7.1\n",
         "7,112.5\n7,100\n7,100\n",
         "7112.5, 7100, 7100\n",
+        "[7112.5, 7100, 7100]",
         "7112.5,\n7100,\n7100,\n",
         "n,energy\n1,7112.5\n2,7100\n3,7100\n",
         "7.1125D+03 # peak\n7.1D+03\n7.1D+03\n",
@@ -110,6 +113,14 @@ def test_written_energies_read_back(tmp_path_factory, millielectronvolts, unit, 
         (read_library, TABLE.replace("Pyrite NP", "flat"), "one spectrum or several"),
         (read_library, "7100\n7101\n", "one column"),
         (read_library, "# k chi\n1 0.1\n2 0.2\n", "EXAFS"),
+        (read_library, rows(GRID, SPECTRA[0]) + "# Next\n" + rows(GRID, SPECTRA[1]), "2 different spectra"),
+        (read_library, rows(GRID, *SPECTRA, header="energy norm norm\n"), "2 columns labelled 'norm'"),
+        (read_library, rows(GRID, SPECTRA[0], GRID + 1, SPECTRA[1], header="E1 A E2 B\n"), "second energy column"),
+        (read_library, "Angle (deg),mu\n16.2,0\n16.1,1\n", "in place of the energy"),
+        (read_energies, "#REF!\n7101\n7102\n", "line 1 has '#REF!'"),
+        (read_energies, "~7100.5\n7101\n7102\n", "line 1 has '~7100.5'"),
+        (read_energies, "7100, 7101, 7102eV\n", "line 1 has '7102eV'"),
+        (read_energies, "1,7100\n2,7101\n3,7102\n", "2 columns"),
         (read_energies, "7100 1\n7101 2\n", "2 columns"),
         (read_energies, "7100\n7.101\n", "all in eV or all in keV"),
         (read_energies, "7100\nnan\n7102\n", "number 2 is missing"),
@@ -125,6 +136,9 @@ def test_i0_is_sorted_and_averaged_and_takes_its_unit_from_the_label(save):
     i0 = read_i0(save("keV\tI0 (kHz)\n0.71\t4\n0.70\t1\n0.70\t3\n"))
     assert (i0.energy_ev, i0.values, i0.unit) == ((700, 710), (2, 4), "kHz")
     assert read_i0(save("700 1\n710 2\n")).unit is None
+    for label in ("I0 (Hz)", "counts/s"):
+        i0 = read_i0(save(f"eV,{label}\n700,2000\n710,4000\n"))
+        assert (i0.values, i0.unit) == ((2, 4), "kHz")
 
 
 @pytest.mark.parametrize("header", ["% 1d\n% sample\n", "*** X-ray Absorption Data ***\n* Formula: \n*------\n"])
@@ -148,8 +162,15 @@ MU = 0.8 - 1e-3 * (GRID - 7000) + 0.35 * edge(GRID)
         rows(GRID, GRID * np.exp(-MU), GRID, header="# Column.1: energy eV\n# Column.2: itrans\n# Column.3: i0\n"),
         rows(GRID, GRID, GRID * MU, header="# energy i0 ifluor\n"),
         rows(GRID, GRID, 5 + np.cos(GRID), GRID * MU, header="# energy i0 itrans ifluor\n"),
+        rows(GRID, 5 + np.cos(GRID), MU, header="# energy mutrans mufluor\n"),
+        rows(GRID, GRID, GRID * np.exp(-MU), header="# energy I_0 I_t\n"),
+        rows(GRID, MU, header="energy unnormalized\n"),
+        rows(GRID, MU) + rows(GRID, MU),
     ],
-    ids=["mu", "falling keV", "nearly normalised", "transmission", "fluorescence", "both detectors"],
+    ids=[
+        *("mu", "falling keV", "nearly normalised", "transmission", "fluorescence", "both detectors"),
+        *("both ratios", "subscripts", "unnormalized", "repeated sweep"),
+    ],
 )
 def test_raw_k_edges_are_normalised(save, text):
     library = read_library(save(text, "raw.xdi"))
@@ -157,9 +178,31 @@ def test_raw_k_edges_are_normalised(save, text):
     assert library.notes == ("Normalised to a unit edge step: raw.",)
 
 
-def test_transmitted_intensity_is_not_taken_for_absorption(save):
+@pytest.mark.parametrize(
+    ("energy_ev", "density"),
+    [
+        (GRID, edge(GRID)),
+        (GRID, 1 - 1e-3 * (GRID - 7000) + 0.05 * edge(GRID)),
+        (GRID / 10, 0.6 - 1e-3 * (GRID - 7000) + np.exp(-(((GRID - 7150) / 10) ** 2))),
+    ],
+    ids=["K edge", "dilute", "soft"],
+)
+def test_transmitted_intensity_is_not_taken_for_absorption(save, energy_ev, density):
+    assert read_library(save(rows(energy_ev, density))).names == ("file",)
     with pytest.raises(InputError, match="falls at its edge"):
-        read_library(save(rows(GRID, 1000 * np.exp(-edge(GRID)))))
+        read_library(save(rows(energy_ev, 1000 * np.exp(-density))))
+
+
+def test_a_soft_density_may_fall_steadily_to_a_small_edge(save):
+    density = 1 - 3e-3 * (GRID - 7050) + 0.3 * edge(GRID, 7300)
+    np.testing.assert_allclose(read_library(save(rows(GRID - 5800, density))).spectra[0], density)
+
+
+@pytest.mark.parametrize("names", [("mu (hematite)", "mu (pyrite)"), ("Hematite std", "Pyrite std")])
+def test_columns_with_like_labels_are_each_a_reference(save, names):
+    library = read_library(save(TABLE.replace("Hématite,Pyrite NP", ",".join(names))))
+    assert library.names == names
+    np.testing.assert_array_equal(library.spectra, SPECTRA)
 
 
 def test_athenas_extra_columns_are_one_spectrum(save):

@@ -34,7 +34,7 @@ def test_a_non_square_stack_survives_mantis_formats(tmp_path):
 @pytest.mark.parametrize(("kind", "plugin"), [("nxstxm", "nexus_hdf5"), ("exchange", "dataexch_hdf5")])
 def test_mantis_opens_our_exports(tmp_path, kind, plugin):
     snapshot = full_snapshot()
-    (path,) = export(snapshot, tmp_path, [kind])
+    path, _ = export(snapshot, tmp_path, [kind])
     assert mantis.plugin(plugin).identify(str(path))
     theirs = mantis.read(plugin, path)
     np.testing.assert_array_equal(theirs.absdata.T, snapshot.images)

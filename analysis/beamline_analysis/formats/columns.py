@@ -18,9 +18,12 @@ from .units import to_ev
 # Labels of the columns that describe one spectrum, the most processed first: XDI's, Athena's and Larch's.
 _NORMALISED = ("flat", "norm", "normtrans", "normfluor", "normalized", "normalised")
 _ABSORPTION = ("xmu", "mu", "mutrans", "mufluor")
-_INCIDENT, _TRANSMITTED, _EMITTED = ("i0", "io"), ("itrans", "it", "i1"), ("ifluor", "if", "iff")
+_INCIDENT = ("i0", "io", "izero", "monitor")
+_TRANSMITTED, _EMITTED = ("itrans", "it", "i1"), ("ifluor", "if", "iff")
 _INDEX = ("", "index", "id", "no", "no.", "point", "row")
-_ABSOLUTE = re.compile(r"\bod\b|optical.density|cm\^?[2²]\s*/\s*g|normali[sz]ed", re.IGNORECASE)
+_ABSOLUTE = re.compile(r"\bod\b|optical.density|cm\^?[2²]\s*/\s*g", re.IGNORECASE)
+_UNCERTAINTY = re.compile(r"(.*?)[\W_]*(err(ors?)?|sd|std(dev|err)?|stdev|sigma|uncertainty)\W*", re.IGNORECASE)
+_SWEEP_POINTS, _SWEEP_TOLERANCE = 10, 0.02  # The tolerance is a share of the spectrum's height.
 _NOT_ABSORPTION = re.compile(r"(?im)^#.*(output_filetype:|saving .* as ).*(chi\(|deriv)")
 _FORMULA = r"[=+\-@]"
 
@@ -39,6 +42,7 @@ def read_columns(path: Path, notes: list[str]) -> list[Spectrum]:
     columns = [(label, table.values[:, index]) for index, label in enumerate(labels) if index != energy]
     final = path.suffix.lower() == ".nor" or re.search(r"(?i)output_filetype:.*normalized", table.header)
     if one := _one_spectrum(columns):
+        _check_sweeps(energy_ev, one[0])
         return [Spectrum(path.stem, energy_ev, *one)]
     if left_out := ", ".join(filter(None, table.left_out)):
         notes.append(f"Left out the columns of {path.name} that hold no numbers: {left_out}.")
@@ -46,6 +50,11 @@ def read_columns(path: Path, notes: list[str]) -> list[Spectrum]:
         notes.append(f"Skipped the empty or infinite cells of {path.name}: {missing}.")
     if width > 2:
         columns = _named_columns(table, columns)
+        if errors := _uncertainties([label for label, _ in columns]):
+            notes.append(f"Left out the columns of {path.name} that hold uncertainties: {', '.join(errors)}.")
+            columns = [column for column in columns if column[0] not in errors]
+    for _, values in columns:
+        _check_sweeps(energy_ev, values)
     return [
         Spectrum(
             label if width > 2 else path.stem, energy_ev, values, "final" if final or _ABSOLUTE.search(label) else None
@@ -56,16 +65,25 @@ def read_columns(path: Path, notes: list[str]) -> list[Spectrum]:
 
 def _one_spectrum(columns: list[tuple[str, Floats]]) -> tuple[Floats, Literal["raw", "final"] | None] | None:
     """Return the absorption and its scale, if the labels say that the columns belong to one spectrum."""
-    by_label = {re.sub(r"\s*([(\[|].*|\bcounts)$", "", label.lower()): values for label, values in columns}
+    kinds = [re.sub(r"\s*([(\[|].*|\bcounts)$|_", "", label.lower()) for label, _ in columns]
+    by_kind = {kind: values for kind, (_, values) in zip(kinds, columns, strict=True)}
 
-    def find(labels: tuple[str, ...]) -> Floats | None:
-        return next((by_label[label] for label in labels if label in by_label), None)
+    def find(wanted: tuple[str, ...]) -> Floats | None:
+        """Return the first such column, or the clearer of a pair such as mutrans and mufluor."""
+        found = [kind for kind in wanted if kind in by_kind]
+        pair = found[:2] if found and found[0] in ("normtrans", "mutrans") else found[:1]
+        return max((by_kind[kind] for kind in pair), key=_edge_to_noise, default=None)
 
-    first, *others = by_label
     known = {*_NORMALISED, *_ABSORPTION}
-    if first not in known and find(_INCIDENT) is None and (named := known.intersection(others)):
+    for kind in sorted(known.intersection(kinds)):
+        labels = [label for (label, _), other in zip(columns, kinds, strict=True) if other == kind]
+        if len(set(labels)) < len(labels):
+            raise InputError(f"has {len(labels)} columns labelled {kind!r}; label each with its reference's name")
+        if len(labels) > 1:  # Such as "mu (hematite)" and "mu (pyrite)".
+            return None
+    if kinds[0] not in known and find(_INCIDENT) is None and (named := known.intersection(kinds)):
         raise InputError(
-            f"has the columns {first!r} and {min(named)!r}, so it could be one spectrum or several; "
+            f"has the columns {columns[0][0]!r} and {min(named)!r}, so it could be one spectrum or several; "
             f"rename {min(named)!r} or remove the others"
         )
     if (values := find(_NORMALISED)) is not None:
@@ -91,17 +109,42 @@ def _edge_to_noise(values: Floats) -> float:
     return float(rise / (np.abs(np.diff(values, 2)).mean() or np.inf))
 
 
+def _uncertainties(labels: list[str]) -> list[str]:
+    """Return labels such as "error", or "Pyrite std" beside "Pyrite". Alone, that one is a standard."""
+    return [label for label in labels[1:] if (match := _UNCERTAINTY.fullmatch(label)) and match[1] in ("", *labels)]
+
+
+def _check_sweeps(energy_ev: Floats, values: Floats) -> None:
+    """Refuse different spectra that follow each other in the same columns, and would be averaged as repeats."""
+    rows = np.column_stack([energy_ev, values])[np.isfinite(values)]
+    if len(rows) < 2 * _SWEEP_POINTS:
+        return
+    rows = rows if np.median(np.diff(rows[:, 0])) >= 0 else rows[::-1]
+    span_ev, height = np.ptp(rows, axis=0)
+    runs = np.split(rows, np.flatnonzero(np.diff(rows[:, 0]) < 0) + 1)
+    sweeps = [run.T for run in runs if len(run) >= _SWEEP_POINTS and np.ptp(run[:, 0]) > span_ev / 2]
+    for sweep_ev, sweep in sweeps[1:]:
+        first = np.interp(sweep_ev, sweeps[0][0], sweeps[0][1], np.nan, np.nan)
+        if (np.abs(sweep - first) > _SWEEP_TOLERANCE * height).any():
+            raise InputError(
+                f"holds {len(sweeps)} different spectra, one below the other; "
+                "give each a file or a column of its own, or merge them if they are repeats"
+            )
+
+
 def _named_columns(table: Table, columns: list[tuple[str, Floats]]) -> list[tuple[str, Floats]]:
     if not table.labels:
         raise InputError(f"has {len(columns) + 1} columns but no line that names each; add one, such as 'energy,A,B'")
-    named = []
+    named, energy = [], np.median(table.values[:, table.energy_column or 0])
     for label, values in columns:
         if label.lower() in _INDEX and (np.diff(values) == 1).all():
             continue
         if not label or "\ufffd" in label:
             raise InputError(f"a column's name, {label!r}, is empty or not UTF-8; name it and save the file as UTF-8")
-        if re.match(r"(?i)energy\b", label):
-            raise InputError("has more than one energy column; give one, or a file for each reference")
+        valid = values[np.isfinite(values)]
+        in_order = valid.size > 2 and abs(np.sign(np.diff(valid)).sum()) == valid.size - 1
+        if re.match(r"(?i)energy\b", label) or (in_order and abs(np.median(valid) / energy - 1) < 0.1):
+            raise InputError(f"has a second energy column, {label!r}; give one, or a file for each reference")
         named.append((re.sub(f"^'(?={_FORMULA})", "", label), values))
     return named
 

@@ -2,7 +2,6 @@
 
 import re
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +14,8 @@ from .atomic import replacing
 from .guard import MAX_TEXT_BYTES, check_size, reading
 from .table import read_table
 from .units import to_ev
+
+_KHZ_PER_PREFIX = {"": 1e-3, "k": 1.0, "m": 1e3}
 
 
 def read_energies(path: str | Path) -> Floats:
@@ -69,10 +70,13 @@ def read_i0(path: str | Path) -> I0Spectrum:
         if beam.values.min() <= 0:
             worst = beam.values.argmin()
             raise InputError(f"I0 is {beam.values[worst]:g} at {beam.energy_ev[worst]:g} eV; give positive values")
-        return I0Spectrum(tuple(beam.energy_ev.tolist()), tuple(beam.values.tolist()), _i0_unit(labels[column]))
+        energy_ev, label = tuple(beam.energy_ev.tolist()), labels[column].lower()
+        if rate := re.search(r"(?<![a-z])([km]?)(hz|cps|(counts|cts)\s*(/|per)\s*s)", label):
+            return I0Spectrum(energy_ev, tuple((beam.values * _KHZ_PER_PREFIX[rate[1]]).tolist()), "kHz")
+        counted = re.search(r"counts(?!\s*(/|per))", label)
+        return I0Spectrum(energy_ev, tuple(beam.values.tolist()), "counts" if counted else None)
 
 
-def _i0_unit(label: str) -> Literal["counts", "kHz"] | None:
-    if "khz" in label.lower():
-        return "kHz"
-    return "counts" if re.search(r"(?i)counts(?!\s*(/|per))", label) else None
+def energy_list_beside(path: Path) -> Path:
+    """Return where the energy list of a stack without its own is written, and looked for."""
+    return path.parent / f"{path.stem}_energies.txt"

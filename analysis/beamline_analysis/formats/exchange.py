@@ -11,6 +11,7 @@ from ..snapshot import Snapshot
 from . import hdf5
 from .atomic import replacing
 from .disk import DiskStack
+from .provenance import Provenance
 from .scan import Scan
 from .units import to_ev
 
@@ -56,11 +57,12 @@ def _white_spectrum(file: h5py.File, energy_ev: Floats, data: DiskStack) -> Floa
     return i0 if covered and 0.05 < np.percentile(image, 95) / i0[first] < 1.5 else None
 
 
-def write_exchange(path: Path, snapshot: Snapshot) -> None:
+def write_exchange(path: Path, snapshot: Snapshot, provenance: Provenance) -> None:
     """Write the registered absorbance, one image at a time."""
     height, width = snapshot.images[0].shape
     with replacing(path) as scratch, h5py.File(scratch, "w") as file:
-        file["implements"], file["version"] = "exchange", "1.0"
+        file["implements"], file["version"] = "exchange:process", "1.0"
+        provenance.write(file)
         group = file.create_group("exchange")
         chunks = (min(width, 256), min(height, 256), 1)
         stored = group.create_dataset("data", (width, height, len(snapshot.images)), np.float32, chunks=chunks)

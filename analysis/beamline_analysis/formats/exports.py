@@ -1,8 +1,9 @@
 """A snapshot's stack, maps and spectra, in the formats that other programs open."""
 
+import filecmp
 import re
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -11,19 +12,23 @@ from ..arrays import Array, Floats
 from ..errors import InputError
 from ..snapshot import Snapshot
 from .columns import write_csv, write_xdi
-from .energies import write_energies
+from .energies import energy_list_beside, write_energies
 from .exchange import write_exchange
 from .nxstxm import write_nxstxm
-from .stacks import energy_list_beside
+from .provenance import Provenance
+from .result import Result
 from .tiff import write_tiff
 
 
 def export(snapshot: Snapshot, folder: str | Path, kinds: Iterable[str]) -> list[Path]:
-    """Write a snapshot into `folder`, and return the files.
+    """Write a snapshot into `folder`, with ``provenance.json``, and return the files.
+
+    If that would change a file that is there already, nothing is written.
 
     Parameters
     ----------
     snapshot : Snapshot
+        One from `read_result` also knows its run and its input files.
     folder : path
     kinds : iterable of str
         "nxstxm", "exchange" or "tiff" for the registered absorbance, "maps" for a float TIFF of each map, and
@@ -35,27 +40,42 @@ def export(snapshot: Snapshot, folder: str | Path, kinds: Iterable[str]) -> list
             raise InputError(f"cannot export {kind!r}; choose from {', '.join(_WRITERS)}")
     if kinds and not len(snapshot.images):
         raise InputError("the result has no frames to export; measure at least one full image")
-    return [path for kind in kinds for path in _WRITERS[kind](snapshot, Path(folder))]
+    folder = Path(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    made = snapshot.provenance if isinstance(snapshot, Result) else Provenance.now(snapshot.options)
+    with tempfile.TemporaryDirectory(prefix=".writing-", dir=folder) as name:
+        scratch = Path(name)
+        written = [path for kind in kinds for path in _WRITERS[kind](snapshot, scratch, made)]
+        (record := scratch / "provenance.json").write_text(made.to_json(), encoding="utf-8")
+        targets = {path: folder / path.relative_to(scratch) for path in (*written, record)}
+        for path, target in targets.items():
+            if target.exists() and not filecmp.cmp(path, target, shallow=False):
+                raise InputError(f"{target} exists and holds something else; export to another folder, or remove it")
+        for path, target in targets.items():
+            target.parent.mkdir(exist_ok=True)
+            path.replace(target)
+    return list(targets.values())
 
 
-def _nxstxm(snapshot: Snapshot, folder: Path) -> Iterator[Path]:
-    write_nxstxm(path := folder / "stack_nxstxm.hdf5", snapshot)
+def _nxstxm(snapshot: Snapshot, folder: Path, made: Provenance) -> Iterator[Path]:
+    write_nxstxm(path := folder / "stack_nxstxm.hdf5", snapshot, made)
     yield path
 
 
-def _exchange(snapshot: Snapshot, folder: Path) -> Iterator[Path]:
-    write_exchange(path := folder / "stack_exchange.hdf5", snapshot)
+def _exchange(snapshot: Snapshot, folder: Path, made: Provenance) -> Iterator[Path]:
+    write_exchange(path := folder / "stack_exchange.hdf5", snapshot, made)
     yield path
 
 
-def _tiff(snapshot: Snapshot, folder: Path) -> Iterator[Path]:
+def _tiff(snapshot: Snapshot, folder: Path, made: Provenance) -> Iterator[Path]:
     shape = (len(snapshot.images), *snapshot.images[0].shape)
-    write_tiff(path := folder / "stack_absorbance.tiff", snapshot.images, shape, snapshot.pixel_um, signal="absorbance")
+    path = folder / "stack_absorbance.tiff"
+    write_tiff(path, snapshot.images, shape, snapshot.pixel_um, signal="absorbance", Info=_info(made))
     write_energies(energy_list_beside(path), snapshot.energy_ev)
     yield from (path, energy_list_beside(path))
 
 
-def _maps(snapshot: Snapshot, folder: Path) -> Iterator[Path]:
+def _maps(snapshot: Snapshot, folder: Path, made: Provenance) -> Iterator[Path]:
     maps: dict[str, Array] = {}
     if lcf := snapshot.lcf:
         maps |= {name: getattr(lcf, name) for name in ("dominant", "thickness", "residual", "chi_square")}
@@ -66,11 +86,11 @@ def _maps(snapshot: Snapshot, folder: Path) -> Iterator[Path]:
     if nnma := snapshot.nnma:
         maps |= {_stem("component", index, name): nnma.maps[index] for index, name in enumerate(nnma.names)}
     for stem, image in maps.items():
-        write_tiff(path := folder / "maps" / f"{stem}.tiff", [image], image.shape, snapshot.pixel_um)
+        write_tiff(path := folder / "maps" / f"{stem}.tiff", [image], image.shape, snapshot.pixel_um, Info=_info(made))
         yield path
 
 
-def _csv(snapshot: Snapshot, folder: Path) -> Iterator[Path]:
+def _csv(snapshot: Snapshot, folder: Path, made: Provenance) -> Iterator[Path]:
     write_csv(path := folder / "spectra.csv", snapshot.energy_ev, _measured_spectra(snapshot))
     yield path
     if library := snapshot.library:
@@ -79,7 +99,7 @@ def _csv(snapshot: Snapshot, folder: Path) -> Iterator[Path]:
         yield path
 
 
-def _xdi(snapshot: Snapshot, folder: Path) -> Iterator[Path]:
+def _xdi(snapshot: Snapshot, folder: Path, made: Provenance) -> Iterator[Path]:
     import xraydb
 
     # XDI requires the element and the edge, which only the energies tell.
@@ -88,13 +108,18 @@ def _xdi(snapshot: Snapshot, folder: Path) -> Iterator[Path]:
     fields = {
         "Element.symbol": element,
         "Element.edge": edge,
-        "Process.program": f"beamline-plugin {version('beamline-plugin')}",
+        **{f"Process.{key}": value for key, value in made.fields().items()},
     }
     column = "mufluor" if snapshot.signal == "fluorescence" else "mutrans"
     for index, (name, values) in enumerate(_measured_spectra(snapshot).items()):
         path = folder / "spectra" / f"{_stem('component', index - 1, name) if index else name}.xdi"
         write_xdi(path, snapshot.energy_ev, values, column, {**fields, "Sample.name": name})
         yield path
+
+
+def _info(made: Provenance) -> str:
+    """Return the text that ImageJ shows under Show Info."""
+    return "".join(f"{key} = {value}\n" for key, value in made.fields().items())
 
 
 def _measured_spectra(snapshot: Snapshot) -> dict[str, Floats]:
@@ -110,7 +135,7 @@ def _stem(prefix: str, index: int, name: str) -> str:
     return f"{prefix}_{index:02d}_" + re.sub(r"[^\w()+-]+", "_", name)[:50]
 
 
-_WRITERS: dict[str, Callable[[Snapshot, Path], Iterator[Path]]] = {
+_WRITERS: dict[str, Callable[[Snapshot, Path, Provenance], Iterator[Path]]] = {
     "nxstxm": _nxstxm,
     "exchange": _exchange,
     "tiff": _tiff,

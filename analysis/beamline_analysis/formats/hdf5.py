@@ -109,6 +109,11 @@ def read_plain(path: Path, file: h5py.File, channel: str | int | None) -> Scan:
     return _read_arrays(path, {name: file[name] for name in names if isinstance(file[name], h5py.Dataset)}, channel)
 
 
+def is_zarr(path: Path) -> bool:
+    """Return whether a path is a Zarr folder."""
+    return any((path / marker).exists() for marker in ("zarr.json", ".zarray", ".zgroup"))
+
+
 def read_zarr(path: Path, channel: str | int | None) -> Scan:
     """Read a Zarr array, or a group that holds one."""
     import zarr

@@ -1,6 +1,5 @@
 """NXstxm, the NeXus format of scanning X-ray microscopes: an entry for each region and a group for each channel."""
 
-from datetime import UTC, datetime
 from pathlib import Path
 
 import h5py
@@ -12,6 +11,7 @@ from ..snapshot import Snapshot
 from . import hdf5
 from .atomic import replacing
 from .disk import DiskStack
+from .provenance import Provenance
 from .scan import I0_CHANNEL, RING_CHANNEL, Scan, choose, first_detector, say_choice
 
 _AXES = ("energy", "sample_y", "sample_x")
@@ -88,12 +88,13 @@ def _mean(image: Array) -> float:
     return float(valid.mean()) if valid.size else np.nan
 
 
-def write_nxstxm(path: Path, snapshot: Snapshot) -> None:
+def write_nxstxm(path: Path, snapshot: Snapshot, provenance: Provenance) -> None:
     """Write the registered absorbance. Strings are one-element byte arrays, as microscopes write them."""
     shape = (len(snapshot.images), *snapshot.images[0].shape)
     with replacing(path) as scratch, h5py.File(scratch, "w") as file:
         entry = hdf5.add_group(file, "entry1", "NXentry", default="absorbance")
-        now = datetime.now(UTC).isoformat(timespec="seconds")
+        provenance.write(entry)
+        now = provenance.time.isoformat(timespec="seconds")
         for name, value in {"definition": "NXstxm", "title": "Absorbance", "start_time": now, "end_time": now}.items():
             entry[name] = np.array([value], "S")
         hdf5.add(hdf5.add_group(entry, "sample", "NXsample"), "rotation_angle", [0.0], "deg")

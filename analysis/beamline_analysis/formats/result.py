@@ -1,9 +1,7 @@
 """``result.h5``: a snapshot as a NeXus file, with what is needed to make it again."""
 
-import hashlib
-import json
-from collections.abc import Iterable, Iterator, Sequence
-from importlib.metadata import version
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +11,12 @@ import numpy as np
 from ..arrays import Floats
 from ..errors import InputError
 from ..library import Library
-from ..options import AnalysisOptions
 from ..snapshot import Caveat, CompletedStack, ComponentMaps, PhaseMaps, Snapshot
-from . import hdf5, ncb, sdf
+from . import hdf5
 from .atomic import replacing
 from .disk import DiskStack
 from .guard import reading
+from .provenance import Provenance
 from .scan import Scan
 
 FORMAT = "beamline-plugin result"
@@ -29,6 +27,13 @@ _LCF_ARRAYS = (
     *("present", "weights", "uncertainty", "dominant", "thickness"),
     *("residual", "chi_square", "unexplained", "background", "basis"),
 )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Result(Snapshot):
+    """A snapshot from a result file, with the record of what made it."""
+
+    provenance: Provenance
 
 
 def write_result(
@@ -49,7 +54,7 @@ def write_result(
         file.attrs.update(NX_class="NXroot", default="entry", format=FORMAT, format_version=FORMAT_VERSION)
         entry = hdf5.add_group(file, "entry", "NXentry", default="stack")
         _write_stack(entry, snapshot)
-        _write_process(entry, snapshot, uid, inputs)
+        _write_process(entry, snapshot, Provenance.now(snapshot.options, uid, inputs))
         if library := snapshot.library:
             group = hdf5.add_group(entry, "library", "NXdata", signal="spectra", axes=[".", "energy"])
             hdf5.add_texts(group, "name", library.names)
@@ -88,40 +93,14 @@ def _write_stack(entry: h5py.Group, snapshot: Snapshot) -> None:
     )
 
 
-def _write_process(entry: h5py.Group, snapshot: Snapshot, uid: str | None, inputs: Iterable[str | Path]) -> None:
-    if uid is not None:
-        entry["entry_identifier"] = uid
-    group = hdf5.add_group(entry, "process", "NXprocess")
-    group.update(program="beamline-plugin", version=version("beamline-plugin"), final=snapshot.final)
-    group["options"] = json.dumps(snapshot.options.to_json())
+def _write_process(entry: h5py.Group, snapshot: Snapshot, provenance: Provenance) -> None:
+    group = provenance.write(entry)
+    group["final"] = snapshot.final
     if snapshot.change is not None:
         group["change"] = snapshot.change
-    files = list(dict.fromkeys(file.resolve() for path in inputs for file in _files_of(Path(path))))
-    hdf5.add_texts(group, "input_path", map(str, files))
-    hdf5.add_texts(group, "input_sha256", map(_checksum, files))
     hdf5.add_texts(group, "notes", snapshot.notes)
     hdf5.add_texts(group, "caveat_code", (caveat.code for caveat in snapshot.caveats))
     hdf5.add_texts(group, "caveat_message", (caveat.message for caveat in snapshot.caveats))
-
-
-def _files_of(path: Path) -> Iterator[Path]:
-    """Yield every file that an input stands for."""
-    if path.is_dir():
-        yield from sorted(file for file in path.rglob("*") if file.is_file())
-        return
-    yield path
-    if path.suffix.lower() == ".hdr":
-        yield from sdf.image_files(path)
-    elif path.suffix.lower() == ".ncb":
-        yield ncb.description_file(path)
-
-
-def _checksum(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError:  # An input that has gone since it was read must not cost the result.
-        return "unreadable"
 
 
 def is_result(file: h5py.File) -> bool:
@@ -140,7 +119,7 @@ def read_result_stack(path: Path, file: h5py.File) -> Scan:
     return Scan(data, hdf5.vector(group["energy"]), "absorbance", pixel_um=_pixel_um(group))
 
 
-def read_result(path: str | Path) -> Snapshot:
+def read_result(path: str | Path) -> Result:
     """Read a result file back. The fitted models, which only steer a running scan, are not stored."""
     path = Path(path)
     with reading(path, "result file"), h5py.File(path) as file:
@@ -151,7 +130,9 @@ def read_result(path: str | Path) -> Snapshot:
         small = stack["data"].nbytes <= _LOADED_BYTES
         signal: Any = hdf5.text(stack["measured_signal"])
         codes: list[Any] = hdf5.texts(process["caveat_code"])
-        return Snapshot(
+        provenance = Provenance.read(entry)
+        return Result(
+            provenance=provenance,
             energy_ev=hdf5.vector(stack["energy"]),
             images=list(hdf5.load(stack["data"])) if small else _StoredImages(DiskStack.of(path, stack["data"])),
             shift_px=hdf5.load(stack["shift"]),
@@ -161,7 +142,7 @@ def read_result(path: str | Path) -> Snapshot:
             mean_spectrum=hdf5.load(stack["mean_spectrum"]),
             masked_fraction=float(hdf5.load(stack["masked_fraction"])),
             library=_read_library(entry["library"]) if "library" in entry else None,
-            options=AnalysisOptions.from_json(json.loads(hdf5.text(process["options"]))),
+            options=provenance.options,
             lcf=_read_lcf(entry["lcf"]) if "lcf" in entry else None,
             nnma=_read_nnma(entry["nnma"]) if "nnma" in entry else None,
             completed=_read_completed(entry["completed"]) if "completed" in entry else None,

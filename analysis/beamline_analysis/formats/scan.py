@@ -24,7 +24,7 @@ class Scan:
     """A file's images, (energy, y, x) in the order stored, with whatever else it tells.
 
     The fields are those of `Stack`, except that `y_um` and `x_um` are the positions of the rows and columns, and
-    that `dwell_s` has a value for each frame.
+    that `dwell_s` has a value for each frame. `image_names` are the file names of a folder's images.
     """
 
     data: Images
@@ -38,6 +38,7 @@ class Scan:
     ring_current_ma: Floats | None = None
     channels: Mapping[str, Images] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    image_names: tuple[str, ...] = ()
 
     def to_stack(self, energy_ev: Floats) -> Stack:
         """Return the stack with y and x rising, one dwell for all frames, and an I0 only if it is usable."""

@@ -49,6 +49,8 @@ def read_sdf(path: Path, channel: str | int | None, region: str | int | None) ->
     notes = [*say_choice(regions, place, "region"), *say_choice(names, chosen, "channel")]
     if len(taken) < energy_ev.size:
         notes.append(f"Only {len(taken)} of the header's {energy_ev.size} frames exist; left the others out.")
+    if partial := [name for index, name in enumerate(names) if index != chosen and index not in images]:
+        notes.append(f"Left out the channels that lack some of their images: {', '.join(partial)}.")
     if np.isnan(data[-1, -1, -1]):
         notes.append("The last frame is incomplete; masked its missing pixels.")
     channels = {names[index]: values for index, values in images.items()}
@@ -102,7 +104,7 @@ def _value(token: str, tokens: Iterator[str]) -> Any:
 
 
 def _positions(axis: dict[str, Any]) -> Floats:
-    scale: float = um_per(axis.get("Unit", "um")) or np.nan
+    scale: float = um_per(axis.get("Unit") or "um") or np.nan
     return np.array(axis["Points"], dtype=np.float64) * scale
 
 

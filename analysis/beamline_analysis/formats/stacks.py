@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from ..errors import InputError
 from ..stack import Stack
 from . import exchange, hdf5, ncb, nxstxm, result, sdf, tiff
-from .energies import read_energies
+from .energies import energy_list_beside, read_energies
 from .guard import check_size, reading
 from .scan import Scan
 from .units import to_ev
@@ -18,7 +18,6 @@ from .units import to_ev
 Choice = str | int | None
 
 _HDF5_SUFFIXES = (".h5", ".hdf", ".hdf5", ".nxs", ".stxm")
-_ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 
 
 def read_stack(
@@ -69,12 +68,10 @@ def open_stack(
                 f"stack has {len(scan.data)} frames but {energies if listed else 'the energy list'} has "
                 f"{energy_ev.size} values; give one energy per frame"
             )
+        if (named_ev := tiff.energies_as_named(scan.image_names, energy_ev)) is not None:
+            note = "The images' names hold the listed energies in another order; paired them by name."
+            scan, energy_ev = replace(scan, notes=(*scan.notes, note)), named_ev
         return scan.to_stack(energy_ev)
-
-
-def energy_list_beside(path: Path) -> Path:
-    """Return where the energy list of a stack without its own is written, and looked for."""
-    return path.parent / f"{path.stem}_energies.txt"
 
 
 def _read_scan(path: Path, channel: Choice, region: Choice) -> Scan:
@@ -89,7 +86,7 @@ def _read_scan(path: Path, channel: Choice, region: Choice) -> Scan:
     if suffix in _HDF5_SUFFIXES or h5py.is_hdf5(path):
         with h5py.File(path) as file:
             return _read_hdf5(path, file, channel, region)
-    if any((path / marker).exists() for marker in _ZARR_MARKERS):
+    if hdf5.is_zarr(path):
         _refuse_choice(region=region)
         return hdf5.read_zarr(path, channel)
     _refuse_choice(channel=channel, region=region)

@@ -24,6 +24,7 @@ _NUMBER = {
 }
 _ENERGY = re.compile(r"(photon|mono|beam)?[ _]?(energ|énerg)|(e|en|k?ev)\b|e_k?ev", re.IGNORECASE)
 _ENERGY_LABEL = re.compile(r"((photon )?energy|e)?[ _/]*[(\[]?(k?ev)?[)\]]?(?<=.)", re.IGNORECASE)
+_MISTYPED = re.compile(r"\d[\d.,]*\S?\d*|[^\d\s]+ ?\d{3,5}[.,]\d+|#.*|nan|n/a", re.IGNORECASE)
 _UNIT = re.compile(r"[(\[]?k?ev[)\]]?", re.IGNORECASE)
 
 Row = tuple[int, list[str]]  # A line's number and its cells.
@@ -65,6 +66,8 @@ def read_table(path: Path, *, one_column: bool = False) -> Table:
     text = read_text(path)
     if "\0" in text:
         raise NotATableError("is binary or UTF-16, not a text table; save it as UTF-8 text")
+    if one_column:  # A list pasted from Python.
+        text = re.sub(r"\A\s*\[([^]]*)\]\s*\Z", "\\1\n", text)
     numbered = enumerate(text.replace("\u2212", "-").split("\n"), 1)
     lines = [(n, line) for n, line in numbered if line.strip(' \t,;|"\x1a')]
     content = {n: line.partition(" # ")[0] for n, line in lines if not _COMMENT.match(line)}
@@ -75,6 +78,8 @@ def read_table(path: Path, *, one_column: bool = False) -> Table:
     numeric = _numeric_columns([cells for _, cells in rows], mark)
     body = rows[_first_row(rows, numeric, mark) :]
     values = np.array([_row_values(row, numeric, mark) for row in body])
+    if len(body) == 1:  # A lone row has no columns of remarks, so a cell with digits is a mistyped number.
+        _row_values(body[0], [bool(re.search(r"\d", cell)) for cell in body[0][1]], mark)
     without_exponent = [n for n, cells in body if "e" not in cells[-1].lower()]
     if numeric[-1] and not text.endswith("\n") and len(body) > 2 and without_exponent == [body[-1][0]]:
         raise InputError(f"line {body[-1][0]} ends in the middle of a number; the file is truncated, so copy it again")
@@ -90,7 +95,9 @@ def _dialect(lines: list[str], one_column: bool) -> tuple[str, str]:
     sample = with_digits[:: -(len(with_digits) // 24 + 1)]
     # 1.234 and 1,234 are decimals unless other numbers show that the mark groups thousands.
     marks = ".," if any("." in line for line in sample[: len(sample) // 2 + 1]) else ",."
-    for mark in marks if one_column else ():
+    numbered = [line.partition(",")[0].strip() for line in lines[-3:]] if len(lines) > 2 else []
+    indexed = any(numbered == [str(last - n) for n in (2, 1, 0)] for last in range(len(lines) - 2, len(lines) + 1))
+    for mark in marks if one_column and not indexed else ():  # 1,7100 then 2,7110 is a list with row numbers.
         others = [line for line in lines if _number(line.strip(), mark) is None]
         if len(lines) - len(others) > max(1, len(others)) and not re.search(r",\S", "".join(others[-1:])):
             return "\t", max(marks, key=lambda mark: sum(_number(line.strip(), mark) is not None for line in lines))
@@ -102,7 +109,10 @@ def _dialect(lines: list[str], one_column: bool) -> tuple[str, str]:
             by_width[len(values)] += sum(-1 if value is None else 2 * (value == value) for value in values)
         return max(by_width.values(), default=0)
 
-    return max(((delimiter, mark) for delimiter in _DELIMITERS for mark in marks), key=score)
+    # Between tabs, the space in 7 112.5 groups thousands.
+    tabbed = any(re.match(r"\d{1,2}[^\S\t]\d{3}([.,]\d+)?\t", line) for line in sample[:1])
+    delimiters = "\t" if tabbed else _DELIMITERS
+    return max(((delimiter, mark) for delimiter in delimiters for mark in marks), key=score)
 
 
 def _split(line: str, delimiter: str) -> list[str]:
@@ -148,7 +158,7 @@ def _first_row(rows: list[Row], numeric: list[bool], mark: str) -> int:
         fits = bool(values) and len(cells) == len(numeric)
         if fits and any(map(_ENERGY_LABEL.fullmatch, cells)):
             labelled = True
-        elif fits and (re.fullmatch(r"\d[\d.,]*\S?\d*", cells[0]) or (labelled and re.search(r"\w", "".join(cells)))):
+        elif fits and (_MISTYPED.fullmatch(cells[0]) or (labelled and re.search(r"\w", "".join(cells)))):
             return index
     raise NotATableError("holds no rows of numbers; give a text table with a row for each energy")
 

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, get_args
@@ -10,7 +10,7 @@ from typing import Any, get_args
 import numpy as np
 import tifffile
 
-from ..arrays import Array
+from ..arrays import Array, Floats
 from ..errors import InputError
 from ..frames import Signal
 from .atomic import replacing
@@ -19,6 +19,8 @@ from .scan import Scan
 from .units import um_per
 
 SUFFIXES = (".tif", ".tiff")
+
+_NUMBER = re.compile(r"(\d+(?:[.,p]\d+)?)")  # File names spell 7112.5 as 7112,5 and 7112p5 too.
 
 
 def read_tiff(path: Path) -> Scan:
@@ -34,8 +36,15 @@ def read_tiff(path: Path) -> Scan:
             raise InputError(f"has the axes {first.axes}, {first.shape}; give one grey image per energy")
         shape = (len(file.series) * max(outer, default=1), height, width)
         check_stack(shape, first.dtype)
+        if (compression := first.keyframe.compression) not in tifffile.TIFF.DECOMPRESSORS:
+            name = getattr(compression, "name", compression)
+            raise InputError(f"has {name} compression; save it uncompressed, or install the imagecodecs package")
         data = first.asarray() if len(file.series) == 1 else np.array([series.asarray() for series in file.series])
         described = file.imagej_metadata or {}
+        if "cf" in described:  # ImageJ's calibration, which is also how it stores signed 16-bit images.
+            if described["cf"] != 0:
+                raise InputError("has a curved ImageJ calibration; convert it to 32-bit in ImageJ and save it again")
+            data = data.astype(np.float32) * described["c1"] + described["c0"]
         signal = described.get("signal") if described.get("signal") in get_args(Signal) else None
         return Scan(data.reshape(shape), signal=signal, pixel_um=_pixel_um(file.pages.first, described))
 
@@ -45,7 +54,7 @@ def read_tiff_folder(folder: Path) -> Scan:
     files = [path for path in folder.iterdir() if path.suffix.lower() in SUFFIXES and not path.name.startswith(".")]
     if not files:
         raise InputError("holds no .hdr file and no TIFF images; give the stack's own file")
-    files.sort(key=_natural_order)
+    files.sort(key=lambda path: _words_and_numbers(path.stem))
     with reading(files[0], "TIFF image"):
         first = read_tiff(files[0])
     if len(files) == 1:
@@ -61,7 +70,20 @@ def read_tiff_folder(folder: Path) -> Scan:
             )
         data[index] = image
     note = f"Read {len(files)} images in the order of their names, from {files[0].name} to {files[-1].name}."
-    return Scan(data, signal=first.signal, pixel_um=first.pixel_um, notes=(note,))
+    names = tuple(path.stem for path in files)
+    return Scan(data, signal=first.signal, pixel_um=first.pixel_um, notes=(note,), image_names=names)
+
+
+def energies_as_named(names: Sequence[str], energy_ev: Floats) -> Floats | None:
+    """Return the energies in the order of the images, if their names hold the same ones in another order."""
+    rising_ev = np.sort(energy_ev)
+    for numbers in zip(*(_words_and_numbers(name)[1::2] for name in names), strict=False):
+        for named_ev in np.outer([1, 1000], np.array(numbers, dtype=float)):
+            # Names round the energy, so they settle the order only where they all differ.
+            if np.unique(named_ev).size == named_ev.size and np.abs(np.sort(named_ev) - rising_ev).max() <= 1:
+                paired_ev: Floats = rising_ev[named_ev.argsort().argsort()]
+                return None if np.array_equal(paired_ev, energy_ev) else paired_ev
+    return None
 
 
 def read_image(path: str | Path) -> Array:
@@ -117,6 +139,6 @@ def _pixel_um(page: tifffile.TiffPage, described: dict[str, Any]) -> tuple[float
     return (float(f"{unit / per_y:.7g}"), float(f"{unit / per_x:.7g}")) if unit and per_x and per_y else None
 
 
-def _natural_order(path: Path) -> list[str | float]:
-    parts = re.split(r"(\d+(?:\.\d+)?)", path.stem.lower())
-    return [float(part) if index % 2 else part for index, part in enumerate(parts)]
+def _words_and_numbers(name: str) -> list[str | float]:
+    parts = _NUMBER.split(name.lower())
+    return [float(re.sub("[,p]", ".", part)) if index % 2 else part for index, part in enumerate(parts)]

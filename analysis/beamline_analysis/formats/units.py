@@ -9,11 +9,15 @@ from ..arrays import Floats
 from ..errors import InputError
 
 _LOWEST_EV, _HIGHEST_EV = 10, 200_000
-_UM_PER_UNIT = {"nm": 1e-3, "um": 1.0, "µm": 1.0, "μm": 1.0, "\\u00b5m": 1.0, "micron": 1.0, "mm": 1e3, "m": 1e6}
+# A Latin-1 micro sign is read as U+FFFD, and ImageJ writes one as an escape.
+_MICRO = ("u", "µ", "μ", "\ufffd", "\\u00b5", "micro")
+_UM_PER_PREFIX = {"n": 1e-3, "nano": 1e-3, **dict.fromkeys(_MICRO, 1.0), "m": 1e3, "milli": 1e3, "": 1e6}
 
 
 def to_ev(values: ArrayLike, label: str = "") -> Floats:
     """Return energies in eV. The unit is the one in `label`, or else the one in which they are an X-ray scan."""
+    if re.search(r"(?i)angle|theta|\bdeg|wavelength", label):
+        raise InputError(f"has {label!r} in place of the energy; convert it to eV or keV")
     energy = np.array(values, dtype=float)
     if energy.ndim != 1 or not energy.size:
         raise InputError(f"the energies have shape {energy.shape}; give a list of one or more")
@@ -35,4 +39,5 @@ def to_ev(values: ArrayLike, label: str = "") -> Floats:
 
 def um_per(unit: str) -> float | None:
     """Return the length of a unit in um, or None if it is not a length."""
-    return _UM_PER_UNIT.get(unit.strip().lower().removesuffix("s"))
+    length = re.fullmatch(r"(.*?)(m|meters?|metres?|(?<=micro)ns?)", unit.strip().lower())
+    return _UM_PER_PREFIX.get(length[1]) if length else None

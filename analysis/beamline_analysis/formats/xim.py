@@ -9,7 +9,7 @@ from ..compiled import kernel
 from ..errors import InputError
 from .guard import check_text_size
 
-_NEWLINE, _SPACE, _POINT, _ZERO = b"\n .0"
+_TAB, _RETURN, _NEWLINE, _SPACE, _POINT, _ZERO = b"\t\r\n .0"
 _POWERS = 10.0 ** np.arange(19)  # more digits would overflow an integer
 
 
@@ -17,6 +17,9 @@ def read_xim(path: Path, width: int) -> Array:
     """Return the complete rows, as (y, x). A last row that is cut short is left out."""
     check_text_size(path.stat().st_size)
     content = path.read_bytes()
+    # Microscopes end each number with a tab, so a last one without it has lost digits.
+    if content[-1:].isdigit() and content.partition(b"\n")[0].endswith((b"\t", b"\t\r")):
+        content = content[: content.rfind(b"\n") + 1]
     values = np.empty(len(content) // 2 + 1, np.float32)
     if (count := _read_plain(np.frombuffer(content + b"\n", np.uint8), values, width)) >= 0:
         return values[:count].reshape(-1, width)
@@ -41,7 +44,7 @@ def _read_plain(text: Array, values: Array, width: int) -> int:
             number, digits = 10 * number + (byte - _ZERO), digits + 1
         elif byte == _POINT and point < 0 < digits:
             point = digits
-        elif byte > _SPACE or digits >= len(_POWERS):
+        elif byte not in (_TAB, _SPACE, _RETURN, _NEWLINE) or digits >= len(_POWERS):
             return -1
         else:
             if digits:
