@@ -65,5 +65,6 @@ def alongside(function: Callable[..., Result], *arguments: object) -> Iterator[F
         wait([future])
 
 
-# A decorator that holds BLAS to one thread. Its idle threads spin, and would starve the kernels.
-serial_blas = ThreadpoolController().wrap(limits=1, user_api="blas")
+def serial_blas(function: Function) -> Function:
+    """Hold BLAS to one thread while `function` runs. Its idle threads spin, and would starve the kernels."""
+    return cast(Function, ThreadpoolController().wrap(limits=1, user_api="blas")(function))
