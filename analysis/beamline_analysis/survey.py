@@ -21,6 +21,8 @@ _NOISE_ROUNDS = 10
 _FILL_ROUNDS = 4
 _QUIETEST = 1e-8  # of the mean square: the noise that is assumed where none is found
 _OWN_TERMS = 32
+_LEAST_ENERGIES_FOR_SPIKES = 12
+_SPIKE = 8.0  # times what other readings reach
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,7 +152,7 @@ def learn_survey(energy_ev: Energies, spectra: Floats) -> SurveyModel:
     energy_ev : (energy,) array
     spectra : (energy, pixel) array
         Absorbance, NaN where masked. Energies, and then pixels, that have under half as many valid readings as
-        the best are left out.
+        the best are left out. Spikes are masked.
 
     Returns
     -------
@@ -167,14 +169,32 @@ def learn_survey(energy_ev: Energies, spectra: Floats) -> SurveyModel:
     rows = rows[valid[rows][:, columns].any(1)]
     rows = rows[np.argsort(energies[rows], kind="stable")]
     readings, valid = spectra[rows][:, columns].astype(float), valid[rows][:, columns]
-    filled = np.where(valid, readings, readings.mean(1, where=valid, keepdims=True))
-    mean, components, variance = _factorise(filled)
+    valid &= ~_spikes(_mean_filled(readings, valid))
+    readings[~valid] = np.nan
+    mean, components, variance = _factorise(_mean_filled(readings, valid))
     for _ in range(0 if valid.all() else _FILL_ROUNDS):
         filled = readings.copy()
         _fill(filled, mean, components, 1 / variance)
         mean, components, variance = _factorise(filled)
     # Filled readings have no noise of their own.
     return SurveyModel(energies[rows], mean, components, variance / valid.mean(1), readings.shape[1])
+
+
+def _mean_filled(readings: Floats, valid: Mask) -> Floats:
+    return np.where(valid, readings, readings.mean(1, where=valid, keepdims=True))
+
+
+def _spikes(spectra: Floats) -> Mask:
+    """Find the glitches in (energy, pixel) spectra, each of which would pass for a component and claim an image.
+
+    A spike is one energy wide, taller than the rest of its spectrum, and unlike the other pixels at its energy.
+    """
+    if len(spectra) < _LEAST_ENERGIES_FOR_SPIKES:
+        return np.zeros(spectra.shape, bool)
+    smooth = np.median([np.roll(spectra, step, axis=0) for step in (-1, 0, 1)], axis=0)
+    height = np.abs(spectra - smooth)
+    usual = np.maximum(np.quantile(height, 0.98, axis=1, keepdims=True), height.std())
+    return np.asarray((height > np.ptp(smooth, axis=0)) & (height > _SPIKE * usual))
 
 
 def _factorise(spectra: Floats) -> tuple[Floats, Floats, Floats]:

@@ -93,6 +93,21 @@ def test_advice_rises_and_beats_evenly_spaced_and_random_energies(stack, model):
     assert error(advised) < min(map(error, rivals))
 
 
+def test_spikes_in_the_survey_do_not_shape_the_model(stack, model):
+    spectra = survey_of(stack)
+    spectra[[0, 1, 25, 40, 50], [3, 90, 200, 200, 411]] += [8, 30, -6, 12, 5]
+    spiked = learn_survey(ENERGY_EV, spectra)
+    assert len(spiked.components) == 4
+    np.testing.assert_allclose(spiked.variance, model.variance, rtol=0.05)
+
+
+@pytest.mark.parametrize(("pixels", "energies"), [(slice(25), slice(50, 51)), (slice(1), slice(50, 52))])
+def test_a_sharp_line_in_many_pixels_or_at_two_energies_is_no_spike(stack, pixels, energies):
+    spectra = survey_of(stack)
+    spectra[energies, pixels] += 8
+    assert len(learn_survey(ENERGY_EV, spectra).components) == 5
+
+
 def test_four_images_give_four_noiseless_phases_exactly():
     assert survey_error(ENERGY_EV, simulate(0 * NOISE)[0], 4)[0] < 1e-4
 
