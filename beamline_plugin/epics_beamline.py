@@ -27,6 +27,8 @@ from beamline_plans.shot import ImageStub
 from .beamline_file import BeamlineFile, ImageTable
 
 _UM_PER_UNIT = {"nm": 1e-3, "um": 1.0, "mm": 1e3}
+# ophyd's own 2 s would end a night's scan at a hiccup of the network. A read blocks the RunEngine, so not much longer.
+_READ_TIMEOUT_S = 30.0
 
 
 class _Detector:
@@ -64,11 +66,11 @@ class _Detector:
         flat = np.ravel(value)
         if flat.dtype in (np.int8, np.int16):  # Channel Access has no unsigned types, and counts are not negative.
             flat = flat.view(f"u{flat.itemsize}")
+        if flat.size == 1 and (self._image.mode == "raster" or key == "i0"):
+            return float(flat[0])
         if self._image.mode == "fly":
             return flat
         size = prod(self._image.shape) if self._image.mode == "camera" else 1
-        if flat.size == 1 and (size == 1 or key == "i0"):
-            return float(flat[0])
         if flat.size < size or flat[size:].any():
             raise InputError(
                 f"{self._signals[key].pvname} holds {flat.size} values, not {size}; check image.shape and image.mode"
@@ -79,11 +81,13 @@ class _Detector:
 class _Connector:
     """Makes devices, and remembers which key of the file named each."""
 
-    def __init__(self) -> None:
+    def __init__(self, read_timeout_s: float) -> None:
+        self._patience = {"timeout": read_timeout_s, "connection_timeout": read_timeout_s}
         self._made: list[tuple[str, str, Any]] = []
 
     def __call__(self, kind: Any, key: str, pv: str | None, name: str = "", **options: Any) -> Any:
-        device = kind(pv, name=name or key.split(".")[0], **options)
+        patience = {} if kind is EpicsMotor else self._patience  # a motor is read from its monitors
+        device = kind(pv, name=name or key.split(".")[0], **patience, **options)
         self._made.append((key, str(pv), device))
         return device
 
@@ -101,7 +105,7 @@ def connect(file: BeamlineFile) -> Beamline:
     """Return the beamline that a file describes, once all its PVs have connected."""
     if file.addresses:  # libca reads these once, when the process makes its first PV.
         os.environ.update(EPICS_CA_ADDR_LIST=" ".join(file.addresses), EPICS_CA_AUTO_ADDR_LIST="NO")
-    make, energy, detector = _Connector(), file.energy, file.detector
+    make, energy, detector = _Connector(min(file.timeout_s, _READ_TIMEOUT_S)), file.energy, file.detector
     if energy.motor:
         mono = make(EpicsMotor, "energy.motor", energy.motor)
     else:

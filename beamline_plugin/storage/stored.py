@@ -9,7 +9,7 @@ from beamline_analysis.frames import Frame
 from beamline_analysis.library import Library
 from beamline_analysis.options import AnalysisOptions
 from beamline_plans import metadata as keys
-from beamline_plans.stacks import Progress
+from beamline_plans.loop import Progress
 
 from ..documents import StackReader, Update
 from ..documents.settings import Settings

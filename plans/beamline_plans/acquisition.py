@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,7 @@ from beamline_analysis.frames import Subgrid
 from . import metadata as keys
 from .events import Events
 from .interruptions import Interruptions
-from .moves import ScanError, move, name_of, with_timeout
+from .moves import ScanError, is_out_of_reach, move, name_of, with_timeout
 from .nesting import nested
 from .setup import Setup
 from .shot import Hook, Image, Shot
@@ -93,7 +93,9 @@ class Acquisition:
             pauses = self.interruptions.count
             try:
                 finished = yield from self.interruptions.attempt(self._take(shot, stored))
-            except TimeoutError as error:  # as from reading a PV whose IOC has gone
+            except Exception as error:
+                if not is_out_of_reach(error):
+                    raise
                 raise ScanError(
                     f"a device did not answer at {energy_ev:g} eV ({error}); check it, then resume"
                 ) from error
@@ -125,13 +127,22 @@ class Acquisition:
             yield from self._hook(hook, shot)
         readback_ev = yield from self._read_energy(shot.energy_ev)
         image = yield from self._expose(shot)
+        try:
+            yield from shot.set_shutter(opened=False)
+        except ScanError:  # The image is good, and may have taken an hour.
+            with suppress(Exception):  # If its detector has gone too, the shutter's fault is the one to tell.
+                yield from self._store(shot, image, readback_ev, stored)
+            raise
+        yield from self._store(shot, image, readback_ev, stored)
+
+    def _store(self, shot: Shot, image: Image, readback_ev: float, stored: list[int]) -> MsgGenerator[None]:
         values = {
             **image.values,
             keys.FRAME_NUMBER: shot.number,
             keys.REQUESTED_EV: shot.energy_ev,
             keys.READBACK_EV: readback_ev,
             keys.BEAM_OK: int(not shot.faults),
-            keys.ELAPSED_S: float(setup.clock.now() - self._began),
+            keys.ELAPSED_S: float(self.setup.clock.now() - self._began),
         }
         if shot.subgrid is not None:
             values |= {keys.SURVEY_ROWS: shot.subgrid.rows, keys.SURVEY_COLUMNS: shot.subgrid.columns}
@@ -155,7 +166,6 @@ class Acquisition:
             yield from check_beam()
             image = yield from self.setup.stub.take(shot)
             yield from check_beam()
-        yield from shot.set_shutter(opened=False)
         return image
 
     def _move_energy(self, energy_ev: float) -> MsgGenerator[None]:
@@ -181,9 +191,17 @@ class Acquisition:
         """Stop after the first frame, and not after a night, if the analysis could not find its data."""
         stack = self.stack
         for found in (self.events.data_keys.get(stream) for stream in (keys.FRAME_STREAM, keys.SURVEY_STREAM)):
+            if not found or keys.IMAGE_RUN in found:
+                continue
             for key in (stack.image_key, stack.i0_key, *stack.channel_keys.values()):
-                if found and key and key not in found and keys.IMAGE_RUN not in found:
+                if key and key not in found:
                     raise InputError(f"no detector gives {key!r}; choose from {', '.join(sorted(found))}")
+            image = found[stack.image_key]
+            if "external" not in image and len(image["shape"]) < (1 if stack.shape else 2):
+                raise InputError(
+                    f"{stack.image_key!r} has shape {tuple(image['shape'])}, which is no image; name the image, and "
+                    "the shape of a flat one, with Setup(fields=Fields(image_key=..., shape=...))"
+                )
 
     def _shut_now(self) -> None:
         """Close the shutter as the scan pauses, when no message can be sent."""

@@ -11,7 +11,7 @@ from bluesky.protocols import Movable, Readable
 from bluesky.utils import MsgGenerator
 
 from .clock import Clock
-from .moves import ScanError, name_of
+from .moves import ScanError, is_out_of_reach, name_of
 
 logger = logging.getLogger(__name__)
 
@@ -54,8 +54,13 @@ class BeamCheck:
     max_retakes: int = 10
 
     def is_on(self) -> MsgGenerator[bool]:
-        """Read whether there is beam now."""
-        return bool((yield from bps.rd(self.signal, default_value=self.minimum)) >= self.minimum)
+        """Read whether there is beam now. A signal that does not answer, as while its IOC restarts, says no."""
+        try:
+            return bool((yield from bps.rd(self.signal, default_value=self.minimum)) >= self.minimum)
+        except Exception as error:
+            if not is_out_of_reach(error):
+                raise
+            return False
 
     def wait(self, clock: Clock, *, was_lost: bool) -> MsgGenerator[None]:
         """Wait for beam, and if it was lost, until it has been back for `recover_s`."""
@@ -64,7 +69,9 @@ class BeamCheck:
         while not (on := (yield from self.is_on())) or clock.now() < ready:
             if not on and not was_lost:
                 was_lost = True
-                logger.warning("%s is below %g; waiting for beam", name_of(self.signal), self.minimum)
+                logger.warning(
+                    "%s is below %g or does not answer; waiting for beam", name_of(self.signal), self.minimum
+                )
             if clock.now() - began > self.max_wait_s + self.recover_s:
                 raise ScanError(
                     f"{name_of(self.signal)} did not stay above {self.minimum:g} in {self.max_wait_s:g} s of "

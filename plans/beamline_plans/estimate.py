@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from beamline_analysis.frames import Subgrid
 
+from .energies import Chosen, as_energies
 from .setup import Beamline
 from .shot import Fields
-from .stacks import Chosen, as_energies
 from .survey import survey_grid
 
 

@@ -74,7 +74,7 @@ class Events:
     def __init__(self, interruptions: Interruptions) -> None:
         self._interruptions = interruptions
         self.count = 0
-        self.data_keys: dict[str, set[str]] = {}
+        self.data_keys: dict[str, Mapping[str, DataKey]] = {}
         self._values: dict[str, _Values] = {}
         self._descriptors: set[str] = set()
 
@@ -82,7 +82,7 @@ class Events:
         """Note our own descriptors and events."""
         if name == "descriptor" and any(v.name in document["object_keys"] for v in self._values.values()):
             self._descriptors.add(document["uid"])
-            self.data_keys[document["name"]] = set(document["data_keys"])
+            self.data_keys[document["name"]] = document["data_keys"]
         elif name == "event" and document["descriptor"] in self._descriptors:
             self.count += 1
 

@@ -23,6 +23,12 @@ def name_of(device: object) -> str:
     return str(getattr(device, "name", device))
 
 
+def is_out_of_reach(error: Exception) -> bool:
+    """Return whether an error says that a device does not answer, as when its IOC has gone."""
+    # ophyd's own class derives from no built-in one, and plans do not import ophyd.
+    return isinstance(error, TimeoutError | ConnectionError) or type(error).__name__ == "DisconnectedError"
+
+
 @contextmanager
 def failing_clearly(action: str, timeout_s: float | None) -> Iterator[None]:
     """Turn a device's failure or lateness into a ScanError that names the `action`."""

@@ -6,11 +6,15 @@ from typing import Any
 import bluesky.preprocessors as bpp
 from bluesky.utils import Msg, MsgGenerator
 
+from beamline_analysis.errors import InputError
+
 _RUN_KEY = "energy_stack_inner"
 
 
 def nested(plan: MsgGenerator[Any], md: Mapping[str, Any]) -> MsgGenerator[tuple[Any, str | None]]:
     """Run `plan`, adding `md` to each run that it opens. Return its result, and its last run's uid if any."""
+    if plan is None:
+        raise InputError("a hook or an image plan returned None; make it a plan, with `yield from`")
     inside = False
     uids: list[str] = []
 

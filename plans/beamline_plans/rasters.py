@@ -144,7 +144,7 @@ class PointRaster(_Raster):
 class FlyRows(_Raster):
     """Arm the detectors, then sweep the fast motor across a row. They give one array for each key.
 
-    A row that comes short is kept, and the rest of it is NaN.
+    A row that comes short is kept, and the rest of it is NaN. One number, as from a monitor, holds for its whole row.
 
     Attributes
     ----------
@@ -176,7 +176,7 @@ class FlyRows(_Raster):
             lambda: move(self.velocity, usual, shot.timeout_s),
         )
         for key, value in (yield from self._read(shot, lines)).items():
-            taken = np.atleast_1d(value)[:n_pixels]
+            taken = np.ravel(value)[:n_pixels] if np.ndim(value) else np.full(n_pixels, value)
             lines[key][: taken.size] = taken
 
     def _sweep(self, shot: Shot, ends: Floats, duration_s: float) -> MsgGenerator[None]:

@@ -84,6 +84,12 @@ class Setup:
             raise InputError(f"mono_unit is {self.mono_unit!r}; give 'eV' or 'keV'")
         if not self.backlash_ev >= 0:
             raise InputError(f"backlash_ev is {self.backlash_ev}; give zero or a positive number")
+        for name, kind in (("shutter", Shutter), ("beam", BeamCheck), ("zone_plate", ZonePlate)):
+            if not isinstance(part := getattr(self, name), kind | None):
+                raise InputError(f"{name} is {name_of(part)}; give {kind.__name__}({name_of(part)}, ...)")
+        for name in ("before_image", "after_image"):
+            if not isinstance(getattr(self, name), Sequence):
+                raise InputError(f"{name} is not a list; give [hook], where hook(shot) is a plan")
 
     @property
     def stub(self) -> ImageStub:

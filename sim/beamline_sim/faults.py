@@ -1,7 +1,9 @@
 """What can go wrong in the simulator."""
 
 from dataclasses import dataclass
-from math import exp
+from math import exp, isfinite
+
+from beamline_analysis.errors import InputError
 
 _FULL_CURRENT_MA = 400.0
 
@@ -36,6 +38,15 @@ class Faults:
     short_rows: float = 0.0
     stuck_after: int | None = None
     energy_offset_ev: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name in ("dead_pixels", "hot_pixels", "short_rows"):
+            if not 0 <= (share := getattr(self, name)) <= 1:
+                raise InputError(f"{name} is {share}; give a share from 0 to 1")
+        if not self.lifetime_h > 0:
+            raise InputError(f"lifetime_h is {self.lifetime_h}; give a positive number")
+        if not all(map(isfinite, (*self.drift_um_per_h, self.energy_offset_ev))):
+            raise InputError("drift_um_per_h or energy_offset_ev is not finite; give numbers")
 
     def beam(self, time_s: float) -> float:
         """Return the ring current at a time, as a share of a full ring's."""

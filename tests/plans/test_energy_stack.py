@@ -177,3 +177,29 @@ def test_a_plan_can_be_listed_without_a_run_engine():
 def test_every_plan_takes_md_and_setup_by_keyword(name):
     parameters = inspect.signature(getattr(beamline_plans, name)).parameters
     assert {parameters[key].kind for key in ("md", "setup")} == {inspect.Parameter.KEYWORD_ONLY}
+
+
+def test_a_detector_that_gives_no_image_stops_the_scan_at_its_first_frame(RE, documents):
+    with pytest.raises(InputError, match=r"'diode' has shape \(\), which is no image"):
+        RE(energy_stack([Signal(name="diode", value=1.0)], SynAxis(name="mono"), ENERGIES))
+    assert len(documents.events()) == 1
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"shutter": Signal(name="fast")}, r"give Shutter\(fast"),
+        ({"before_image": print}, "before_image is not a list"),
+        ({"before_image": [lambda shot: None]}, "returned None"),
+    ],
+)
+def test_a_mistaken_setup_is_named(RE, changes, message):
+    sim = SimBeamline(small_specimen())
+    with pytest.raises(InputError, match=message):
+        RE(energy_stack([sim.detector], sim.mono, [700], setup=Setup(**changes)))
+
+
+def test_one_monitor_reading_holds_for_its_whole_flown_row(RE, documents):
+    beamline = changed(simulated_beamline(SimBeamline(numbered_stack()), "fly"), fields=Fields(i0_key="ic"))
+    RE(stack_plan(replace(beamline, detectors=[*beamline.detectors, Signal(name="ic", value=7.0)]), [700]))
+    np.testing.assert_array_equal(documents.column("ic"), np.full((1, 3, 4), 7))

@@ -9,9 +9,10 @@ import pytest
 from bluesky.suspenders import SuspendFloor
 from bluesky.utils import RunEngineInterrupted
 from ophyd import Signal
+from ophyd.utils import DisconnectedError
 
 from beamline_analysis import InputError
-from beamline_plans import Progress, ScanError, Setup, Shutter, StackMetadata, energy_stack, resume_stack
+from beamline_plans import BeamCheck, Progress, ScanError, Setup, Shutter, StackMetadata, energy_stack, resume_stack
 from beamline_plugin.simulated import simulated_beamline
 from beamline_sim import Faults, SimBeamline
 from support.beamlines import ENERGIES, Documents, numbered_stack, small_specimen, stack_plan
@@ -188,3 +189,41 @@ def test_the_users_own_energy_move_times_out_too(RE):
     setup = Setup(move_energy=lambda energy_ev: bps.mv(sim.mono, energy_ev), timeout_s=0.05)
     with pytest.raises(ScanError, match="the move to 700 eV did not finish"):
         RE(energy_stack([sim.detector], sim.mono, [700], setup=setup))
+
+
+def test_an_image_is_kept_when_the_shutter_then_fails_to_close(RE, documents):
+    class Jamming(Signal):
+        def set(self, value):
+            if self.get() == 1:
+                raise OSError("jammed")
+            return super().set(value)
+
+    stack = numbered_stack()
+    sim = SimBeamline(stack)
+    with pytest.raises(ScanError, match="jammed"):
+        RE(energy_stack([sim.detector], sim.mono, [700, 701], setup=Setup(shutter=Shutter(Jamming(name="s", value=0)))))
+    np.testing.assert_array_equal(documents.column("image"), stack.data[:1])
+
+
+def test_a_beam_signal_that_does_not_answer_is_waited_for(RE, documents):
+    sim = SimBeamline(small_specimen())
+
+    class Restarting(Signal):
+        def read(self):
+            if sim.clock.now() < 100:
+                raise TimeoutError if sim.clock.now() < 50 else DisconnectedError
+            return super().read()
+
+    setup = Setup(beam=BeamCheck(Restarting(name="ring", value=400.0), 10, poll_s=30), clock=sim.clock)
+    RE(energy_stack([sim.detector], sim.mono, [700], setup=setup))
+    assert documents.column("beam_ok") == [1]
+    assert documents.column("elapsed_s")[0] > 100
+
+
+def test_a_disconnected_device_ends_in_a_clear_error(RE):
+    class Gone(Signal):
+        def read(self):
+            raise DisconnectedError("mono is not connected")
+
+    with pytest.raises(ScanError, match=r"did not answer at 700 eV \(mono is not connected\)"):
+        RE(energy_stack([SimBeamline(small_specimen()).detector], Gone(name="mono"), [700]))

@@ -106,3 +106,9 @@ def test_decay_bad_pixels_and_an_energy_offset():
 def test_a_bad_specimen_is_refused(maps, message):
     with pytest.raises(InputError, match=message):
         Specimen(small_specimen().library, maps)
+
+
+@pytest.mark.parametrize("fault", [{"dead_pixels": 2}, {"lifetime_h": 0}, {"energy_offset_ev": np.nan}])
+def test_an_impossible_fault_is_refused(fault):
+    with pytest.raises(InputError, match=next(iter(fault))):
+        Faults(**fault)
