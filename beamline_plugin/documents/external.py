@@ -40,10 +40,10 @@ class External(Deferred):
     def from_datum(cls, resource: Document, datum: Document, shape: Sequence[int], order: int) -> Self:
         """Locate a datum, which is its resource's `order`-th and may not say so itself."""
         given = {**resource["resource_kwargs"], **datum["datum_kwargs"]}
-        usual = _XSPRESS3_DATASET if resource["spec"].upper().startswith("XSP") else _AREA_DETECTOR_DATASET
         path = Path(resource["root"], resource["resource_path"].lstrip("/" if resource["root"] else ""))
         index = given.get("point_number", given.get("frame", order))
-        return cls(str(path), given.get("dataset", usual), index, shape, given.get("frame_per_point") or 1)
+        dataset = given.get("dataset", dataset_of(resource))
+        return cls(str(path), dataset, index, shape, given.get("frame_per_point") or 1)
 
     @classmethod
     def from_stream(cls, resource: Document, index: int, shape: Sequence[int]) -> Self:
@@ -67,6 +67,11 @@ class External(Deferred):
             file = h5py.File(self.path, swmr=True)
         with file:
             return take(file[self.dataset], self.index, self.shape, self.exposures)
+
+
+def dataset_of(resource: Document) -> str:
+    """Return where a resource's HDF5 file keeps its images, if it does not say."""
+    return _XSPRESS3_DATASET if resource["spec"].upper().startswith(("XSP", "TPX")) else _AREA_DETECTOR_DATASET
 
 
 def take(array: Any, index: int, shape: Sequence[int], exposures: int = 1) -> Array:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -112,7 +114,8 @@ class OwnRun:
         )
 
     def _frame(self, record: Record) -> Frame:
-        named, data = self.metadata, record.data
+        named = self.metadata
+        data = {key: _unflattened(value, named.shape) for key, value in record.data.items()}
         i0, flat, dark = (data.get(key or "") for key in (named.i0_key, named.flat_key, named.dark_key))
         survey = None
         if record.stream == keys.SURVEY_STREAM:
@@ -131,3 +134,8 @@ class OwnRun:
             channels={name: as_image(data[key]) for name, key in named.channel_keys.items() if key in data},
             survey=survey,
         )
+
+
+def _unflattened(value: Any, shape: tuple[int, int] | None) -> Any:
+    """Give an image that came flat, as an EPICS waveform does, its rows."""
+    return np.reshape(value, shape) if shape and np.shape(value) == (prod(shape),) else value

@@ -16,6 +16,7 @@ from beamline_analysis.arrays import Array
 
 from ..documents.external import Deferred, take
 from ..documents.wire import Document
+from .columns import ORIGINAL_KEY
 from .connection import describe
 from .upload import SKIPPED_KEY
 
@@ -26,9 +27,10 @@ Named = tuple[str, Document]
 class _Column:
     """A stored array. Small items are fetched a block at a time, since a request costs as much as a megabyte."""
 
-    def __init__(self, node: Any, shape: Sequence[int], skipped: Sequence[Sequence[int]]) -> None:
+    def __init__(self, node: Any, about: Document, skipped: Sequence[Sequence[int]]) -> None:
         self.shape, self._node = tuple(node.shape), node
-        self._event_shape, self._skipped = shape, skipped
+        # Only a detector's file may join its events along their first axis.
+        self._event_shape, self._skipped = about["shape"] if "external" in about else self.shape[1:], skipped
         self._block_length = _BLOCK_BYTES // max(math.prod(self.shape[1:]) * node.dtype.itemsize, 1)
         self._first, self._block = 0, np.empty(0)
 
@@ -89,20 +91,21 @@ class Replay:
 
     def _stream(self, name: str, stream: Any, run_uid: str) -> Iterator[Named]:
         descriptor = {**stream.metadata, "name": name, "run_start": run_uid}
+        keys, skipped = descriptor["data_keys"], descriptor.get(SKIPPED_KEY, {})
+        names = {key: about.get(ORIGINAL_KEY, key) for key, about in keys.items()}
         if name not in self._n_sent:
-            yield "descriptor", descriptor
+            yield "descriptor", {**descriptor, "data_keys": {names[key]: about for key, about in keys.items()}}
             self._n_sent[name] = 0
         nodes = dict(stream.items())
         rows = _rows(nodes.values())
-        keys, skipped = descriptor["data_keys"], descriptor.get(SKIPPED_KEY, {})
         arrays = {key: node for key, node in nodes.items() if key in keys and node.structure_family == "array"}
-        columns = {key: _Column(node, keys[key]["shape"], skipped.get(key, ())) for key, node in arrays.items()}
+        columns = {key: _Column(node, keys[key], skipped.get(key, ())) for key, node in arrays.items()}
         n_events = min((column.n_events for column in columns.values()), default=len(rows))
         if all("external" in key for key in keys.values()) and not rows:  # a flyer, which emits no events
             rows = [{"seq_num": index + 1, "time": descriptor["time"]} for index in range(n_events)]
         for index in range(self._n_sent[name], min(len(rows), n_events)):
             row = rows[index]
-            data = {key: _Reading(columns[key], index) if key in columns else row.get(key) for key in keys}
+            data = {names[key]: _Reading(columns[key], index) if key in columns else row.get(key) for key in keys}
             place = {"descriptor": descriptor["uid"], "seq_num": row["seq_num"], "time": row["time"]}
             yield "event", {**place, "data": data}
             self._n_sent[name] = index + 1

@@ -6,25 +6,29 @@ import uuid
 from typing import Any
 from urllib.parse import unquote
 
+import numpy as np
 from bluesky_tiled_plugins.writing.tiled_writer import RunNormalizer, _RunWriter
 
+from ..documents.external import dataset_of
 from ..documents.wire import Document
+from .columns import Columns
 from .connection import Connection
 from .journal import Journal
 
 # An inline array's first batch sets its chunk, and a reader of one frame loads a whole chunk.
 _BATCH_BYTES = 4 << 20
 _BATCH_DOCUMENTS = 2000
+_HDF5_SUFFIXES = (".h5", ".hdf", ".hdf5", ".nxs")
 SKIPPED_KEY = "skipped_indices"
 
 
 class _BatchWriter(_RunWriter):  # type: ignore[misc]
     """Bluesky's writer, with batches that end when told to and not after a fixed count."""
 
-    def __init__(self, runs: Any, has_subscribers: bool) -> None:
+    def __init__(self, runs: Any, columns: Columns, has_subscribers: bool) -> None:
         # Even short arrays go to Zarr, since SQLite has no list columns.
         super().__init__(runs.include_data_sources(), batch_size=math.inf, max_array_size=0)
-        self._has_subscribers = has_subscribers
+        self._columns, self._has_subscribers = columns, has_subscribers
         self._next_index: dict[str, int] = {}
         self._n_indices: dict[tuple[str, str], int] = {}
 
@@ -36,6 +40,19 @@ class _BatchWriter(_RunWriter):  # type: ignore[misc]
             if rows:
                 self._write_internal_data(rows, self._desc_nodes[stream])
                 rows.clear()
+
+    def event(self, doc: Any) -> None:
+        """Store each reading as what it is, which a descriptor may not tell truly."""
+        stream, data = self._desc_nodes[doc["descriptor"]].item["id"], dict(doc["data"])
+        for key in data.keys() - self._int_ragged_array_keys[stream]:
+            about = self.data_keys[key]
+            data[key] = self._columns.fit(stream, key, data[key], about["dtype"])
+            if isinstance(data[key], np.ndarray):
+                self._int_array_keys[stream].add(key)
+                self.data_keys[key] = {**about, "dtype_numpy": None}
+            elif isinstance(data[key], str | int | float):
+                self._int_array_keys[stream].discard(key)
+        super().event({**doc, "data": data})
 
     def stream_resource(self, doc: Any) -> None:
         """Undo the escapes in a file's URI, which Tiled would take for a part of its name."""
@@ -71,6 +88,8 @@ class Upload:
 
     def __init__(self, journal: Journal, is_orphan: bool = False) -> None:
         self.journal, self._is_orphan = journal, is_orphan
+        self._may_be_there = is_orphan  # in part
+        self._columns = Columns()
         self.inner: list[Upload] = []
         self.is_done = False
         self.error = ""
@@ -96,6 +115,9 @@ class Upload:
             if name == "stop" and not all(inner.is_done or inner.error for inner in self.inner):
                 break
             self._write(connection, name, doc)
+            if self._columns.is_outgrown:
+                self._start_again()
+                return True
             self._offset = offset
             if offset - began > _BATCH_BYTES or count > _BATCH_DOCUMENTS:
                 break
@@ -113,9 +135,14 @@ class Upload:
 
     def fail(self, error: str) -> None:
         """Note a failure, and wait ever longer between attempts."""
-        self.error, self._offset, self._stored, self._writer = error, 0, 0, None
+        self.error = error
+        self._start_again()
         self._pause_s = min(2 * self._pause_s, 60)
         self.retry_at = time.monotonic() + self._pause_s
+
+    def _start_again(self) -> None:
+        self._offset, self._stored, self._writer = 0, 0, None
+        self._may_be_there, self._columns.is_outgrown = True, False
 
     def _write(self, connection: Connection, name: str, doc: Document) -> None:
         if name == "result":
@@ -127,10 +154,16 @@ class Upload:
         else:
             if name == "start":
                 runs = connection.node("runs", create=True)
-                if self._is_orphan or self.error:
+                if self._may_be_there:
                     _remove(runs, doc["uid"])
-                self._writer, self._normaliser = _BatchWriter(runs, connection.folder is None), RunNormalizer()
+                self._writer = _BatchWriter(runs, self._columns, has_subscribers=connection.folder is None)
+                patches = {"descriptor": self._columns.rename_keys, "event": self._columns.rename_readings}
+                self._normaliser = RunNormalizer(patches)
                 self._normaliser.subscribe(self._writer)
+            elif name == "resource" and doc["resource_path"].lower().endswith(_HDF5_SUFFIXES):
+                # Beamlines coin their own specs, and Tiled could not open a file whose spec it does not know.
+                self._normaliser.spec_to_mimetype[doc["spec"].upper()] = "application/x-hdf5"
+                doc = {**doc, "resource_kwargs": {"dataset": dataset_of(doc), **doc["resource_kwargs"]}}
             self._normaliser(name, doc)
         self.is_done = name in ("result", "stop")
 

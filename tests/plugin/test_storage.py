@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 from bluesky.utils import RunEngineInterrupted
 from numpy.testing import assert_allclose, assert_array_equal
+from ophyd import Signal
 
 from beamline_analysis import Analysis, InputError, analyze
-from beamline_plans import energy_stack
+from beamline_plans import Fields, Setup, energy_stack
 from beamline_plugin import Layout, LiveAnalysis, StorageError, open_catalog
 from beamline_plugin.storage.journal import Journal
 from support import scans, sites
@@ -89,7 +90,7 @@ def test_items_of_a_file_that_a_pause_left_unused_are_skipped(catalog, tmp_path)
     out = sites.Composer()
     out.start(ev=ENERGY_EV[:2])
     path = sites.write(tmp_path / "camera.h5", COUNTS[:4])
-    resource = out.run.compose_resource("AD_HDF5", "/", str(path), {"frame_per_point": 1})
+    resource = out.run.compose_resource("OUR_OWN_CAMERA", "/", str(path), {"frame_per_point": 1})
     out.describe("primary", {"det": COUNTS[:1]}, {"det": "FILESTORE:"})
     out.documents.append(("resource", resource.resource_doc))
     for point in (1, 3):
@@ -100,6 +101,33 @@ def test_items_of_a_file_that_a_pause_left_unused_are_skipped(catalog, tmp_path)
     layout = Layout(image_key="det", energy="start.ev", run="stack")
     assert_array_equal([frame.data for frame in read(out.documents, layout)[0]], COUNTS[[1, 3]])
     assert_array_equal(images(catalog.stack(out.run.start_doc["uid"], layout=layout)), COUNTS[[1, 3]])
+
+
+def test_readings_that_change_type_or_shape_or_have_names_that_sql_refuses_are_stored(catalog):
+    first = {"row": np.arange(2, dtype="u2"), "i0": 0, "T": None, "t": 1.0, "2θ (deg)": 1.0, "x" * 70: np.ones(0)}
+    second = {**first, "row": np.arange(3) + 0.5, "i0": 0.5, "T": 300.0}
+    out = sites.Composer()
+    out.start()
+    out.describe("primary", first).descriptor_doc["data_keys"]["i0"]["dtype"] = "integer"  # as ophyd would say
+    for data in (first, second, first):
+        out.event("primary", **data)
+    out.stop()
+    feed(catalog.writer, out.documents[:3])
+    catalog.sync()
+    feed(catalog.writer, out.documents[3:])
+    stored = [doc["data"] for name, doc in catalog.stack(out.run.start_doc["uid"]).documents() if name == "event"]
+    assert set(stored[0]) == set(first)
+    assert_array_equal([data["row"].read() for data in stored], [[0, 1, np.nan], [0.5, 1.5, 2.5], [0, 1, np.nan]])
+    assert_array_equal([(data["i0"], data["T"]) for data in stored], [(0, np.nan), (0.5, 300), (0, np.nan)])
+
+
+def test_a_flat_waveform_of_counts_is_the_same_image_live_and_stored(catalog, RE):
+    waveform = Signal(name="det", value=COUNTS[0].astype("u2").ravel())
+    setup = Setup(fields=Fields(shape=sites.SHAPE))
+    documents = scans.record(RE, energy_stack([waveform], scans.devices()[1], ENERGY_EV[:1], setup=setup))
+    feed(catalog.writer, documents)
+    for (frame,) in (read(documents)[0], catalog.stack(documents[0][1]["uid"]).frames()):
+        assert_array_equal(frame.data, COUNTS[0].astype("u2"), strict=True)
 
 
 def stock_scan():
