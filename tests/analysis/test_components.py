@@ -163,6 +163,14 @@ def test_the_number_of_components_is_found(count, noise):
     assert evidence.counts[-1] > count
 
 
+@pytest.mark.parametrize("count", [1, 2, 3, 4])
+def test_similar_phases_are_counted_in_a_short_scan_with_a_quiet_pre_edge(count):
+    rng = np.random.default_rng(0)
+    spectra = np.hstack([np.full((count, 3), 0.01), 1 + 0.15 * np.eye(count, 9)])
+    counts = rng.poisson(5000 * spectra[rng.integers(count, size=3000)].T * rng.uniform(0.2, 1, 3000))
+    assert pca(counts).knee == count_components(counts).chosen == count
+
+
 def test_kmeans_finds_separate_blobs_and_keeps_the_order_of_its_start():
     rng = np.random.default_rng(0)
     truth, labels = 1e6 + 10 * np.eye(5), rng.choice(5, 900, p=[0.6, 0.2, 0.1, 0.07, 0.03])
@@ -216,6 +224,8 @@ def test_only_a_good_and_distinct_match_gives_a_name():
     assert name_components(ENERGY_EV[14:18], spectra[:1, 14:18], LIBRARY) == ("Component 1",)
     alike = Library(("b", "nearly b"), ENERGY_EV, [SPECTRA[1], SPECTRA[1] + 0.001 * SPECTRA[3]])
     assert name_components(ENERGY_EV, spectra[2:3], alike) == ("Component 1",)
+    with pytest.raises(InputError, match=r"shape \(40, 4\) for 40 energies"):
+        name_components(ENERGY_EV, spectra.T, LIBRARY)
 
 
 @pytest.mark.parametrize("start", ["clusters", "references", "random"])
@@ -226,6 +236,14 @@ def test_the_final_model_is_named_repeatable_and_free_of_units(start):
     assert sorted(model.names) == ["a", "b", "c"]
     np.testing.assert_array_equal(again.spectra, model.spectra)
     np.testing.assert_allclose(maps_of(scaled, 1024 * sample), maps_of(model, sample), atol=1e-6)
+
+
+def test_a_component_that_sparseness_empties_says_so_and_names_no_phase():
+    sample, options = specimen()[0].reshape(40, -1), AnalysisOptions(components=3, sparseness=100)
+    live = ComponentTracker(options, LIBRARY).update(ENERGY_EV, sample, 1500)
+    for model in (live, learn_components(ENERGY_EV, sample, 1500, options, LIBRARY)):
+        assert not maps_of(model, sample).any()
+        assert model.names == ("Component 1 (empty)", "Component 2 (empty)", "Component 3 (empty)")
 
 
 def test_starting_from_references_needs_some():

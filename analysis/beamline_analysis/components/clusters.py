@@ -65,7 +65,7 @@ def cluster(data: ArrayLike, clusters: int | None = None, *, by: Measure = "dist
     pixels = flatten(data)
     values = pixels.filled()
     eigenvalues, basis = eigenspectra(values)
-    knee = find_knee(eigenvalues)
+    knee = find_knee(values, eigenvalues)
     count = clusters or knee
     scores = basis[: max(knee, count)] @ values
     labels = assign(scores, find_centres(sample_pixels(scores, _SEARCH_PIXELS), count, by, seed), by)

@@ -46,7 +46,7 @@ def count_components(data: ArrayLike, seed: int = 0) -> CountEvidence:
     """Choose how many components an (energy, ...) stack holds, from the knee and from cost against count."""
     values = flatten(data).filled()
     eigenvalues = eigenspectra(values)[0]
-    knee = find_knee(eigenvalues)
+    knee = find_knee(values, eigenvalues)
     counts = np.arange(1, min(knee + 2, len(values), _MAX_COUNT) + 1)
     sample = Problem(values, 0, 0, np.zeros((counts[-1], len(values)))).compressed().sampled(_PIXELS)
     starts = [find_spectra(sample_pixels(values, _PIXELS // 4), count, seed) for count in counts.tolist()]

@@ -91,7 +91,7 @@ def learn_components(
     )
     order = np.argsort(-result.maps.sum(axis=1) * result.spectra.sum(axis=1), kind="stable")
     spectra, clusters = result.spectra[order], result.cluster_spectra[order]
-    names = name_components(energy_ev, spectra, library)
+    names = _names(energy_ev, spectra, result.maps[order], library)
     cost = result.cost / share
     return ComponentModel(names, spectra, penalty, cost, result.converged, result.iterations, evidence, clusters)
 
@@ -123,7 +123,7 @@ class ComponentTracker:
         order = _match(old_maps, sample_pixels(final.factors.maps, _LIVE_PIXELS))
         spectra, clusters = final.factors.spectra[order], clusters[order]
         self._last = (np.array(energy_ev), spectra, clusters)
-        names = name_components(energy_ev, spectra, self._library)
+        names = _names(energy_ev, spectra, final.factors.maps[order], self._library)
         cost, iterations = final.factors.cost / share, descent.iterations + final.iterations
         return ComponentModel(names, spectra, penalty, cost, descent.converged, iterations, None, clusters)
 
@@ -140,6 +140,13 @@ class ComponentTracker:
         if _scatter(values, fresh) < (1 - _RECLUSTER_GAIN) * _scatter(values, clusters):
             clusters = fresh[_match(maps, nnls(fresh, values))]
         return extended, clusters, maps
+
+
+def _names(energy_ev: Floats, spectra: Floats, maps: Floats, library: Library | None) -> tuple[str, ...]:
+    """Name the components. The spectrum of one that no pixel holds is only its start, and must not name a phase."""
+    used = np.asarray(maps.any(axis=1))
+    names = name_components(energy_ev, spectra * used[:, None], library)
+    return tuple(name if held else f"{name} (empty)" for name, held in zip(names, used, strict=True))
 
 
 def _scatter(values: Floats, clusters: Floats) -> float:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..arrays import Floats
+from ..errors import InputError
 from ..library import Library
 from .clusters import unit_rows
 
@@ -20,6 +21,9 @@ def name_components(energy_ev: Floats, spectra: Floats, library: Library | None)
     A component takes a reference's name if that reference, scaled and on a straight background, fits it well and
     clearly better than any other does, at the energies that the library covers. The rest are "Component 1" and so on.
     """
+    energy_ev, spectra = np.asarray(energy_ev), np.asarray(spectra)
+    if spectra.shape[1:] != energy_ev.shape:
+        raise InputError(f"spectra has shape {spectra.shape} for {energy_ev.size} energies; give (component, energy)")
     names = [f"Component {index + 1}" for index in range(len(spectra))]
     if library is None:
         return tuple(names)
