@@ -89,5 +89,5 @@ def test_a_channel_of_another_shape_is_refused():
 
 def test_a_missing_umap_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "umap", None)
-    with pytest.raises(InputError, match=r"beamline-plugin\[mpis\]"):
+    with pytest.raises(InputError, match="beamline-plugin with its `mpis` extra"):
         require_umap()

@@ -37,6 +37,12 @@ def test_pixels_without_an_edge_jump_are_masked():
     assert (normalise(ENERGY_EV, REFERENCES, noise + REFERENCES[:1].T)[1] > 0).all()
 
 
+def test_lasso_keeps_the_shape_of_an_image():
+    thickness = np.arange(1.0, 7).reshape(2, 3)
+    weights = fit_lasso(ENERGY_EV, REFERENCES, np.multiply.outer(REFERENCES[1], thickness))
+    np.testing.assert_allclose(weights[1], thickness, rtol=0.01)
+
+
 def test_lasso_reaches_the_minimum_of_the_papers_cost():
     rng = np.random.default_rng(0)
     spectra = REFERENCES.T @ mixtures(4, 10).T + rng.normal(0, 0.05, (13, 10))

@@ -4,8 +4,9 @@ import sys
 
 import numpy as np
 import pytest
+from sklearn.cross_decomposition import PLSRegression
 from sklearn.feature_selection import RFE
-from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.svm import SVR
 from sklearn.tree import DecisionTreeRegressor
@@ -164,6 +165,10 @@ def test_a_choice_that_cannot_normalise_or_fit_is_warned_of(arguments, warning):
         ({"candidates": np.linspace(7090, 7200, 2001)}, "at most 2000"),
         ({"forced": [9000]}, "9000 eV is outside"),
         ({"seed": -1}, "seed is -1"),
+        ({"seed": 1.5}, "seed is 1.5"),
+        ({"n": "optimal"}, "number of energies is 'optimal'"),
+        ({"candidates": "energies.txt"}, "list of numbers"),
+        ({"training": Training(estimator=LogisticRegression())}, "scikit-learn regressor"),
         ({"library": None, "candidates": GRID_EV}, "without references"),
         ({"library": Library(("flat",), GRID_EV, np.ones((1, 54)))}, "never rise"),
         ({"training": Training(estimator="ridge")}, "scikit-learn regressor"),
@@ -186,6 +191,11 @@ def test_another_estimator_ranks_as_in_scikit_learns_rfe(estimator):
     spectra, training = edge_library().sample(GRID_EV[12:28]), Training(mixtures=100, estimator=estimator)
     ranking = RFE(estimator, n_features_to_select=1).fit(*training_set(spectra, training)).ranking_
     np.testing.assert_array_equal(rank_energies(spectra, "rfe", training, 0)[:5], np.argsort(ranking)[:5])
+
+
+def test_an_estimator_that_needs_two_features_ranks_them_all():
+    spectra, training = edge_library().sample(GRID_EV[12:20]), Training(mixtures=50, estimator=PLSRegression(2))
+    assert sorted(rank_energies(spectra, "rfe", training, 0)) == list(range(8))
 
 
 @pytest.mark.parametrize("estimator", [SVR(kernel="linear"), KNeighborsRegressor()])

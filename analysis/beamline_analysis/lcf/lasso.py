@@ -26,22 +26,23 @@ def fit_lasso(energy_ev: Floats, references: Floats, data: Floats) -> Floats:
     energy_ev : (frame,) array
         Rising.
     references : (reference, frame) array
-    data : (frame, pixel) array
+    data : (frame, ...) array
         Absorbance, NaN where masked.
 
     Returns
     -------
-    (reference, pixel) array
+    (reference, ...) array
         Thickness, in units of the references. Zero without an edge jump, and NaN with too few frames to tell.
     """
-    weights = np.full((len(references), *data.shape[1:]), np.nan)
+    shape, data = data.shape[1:], data.reshape(len(data), -1)
+    weights = np.full((len(references), data.shape[1]), np.nan)
     for normaliser, frames, pixels in normalisers(energy_ev, references, data):
         spectra, jumps = normaliser.apply(data[np.ix_(frames, pixels)])
         edge = jumps > 0
         coefficients = lasso_coefficients(normaliser.references, spectra[:, edge])
         weights[:, pixels] = 0
         weights[:, pixels[edge]] = coefficients * jumps[edge] / normaliser.reference_jumps[:, None]
-    return weights
+    return weights.reshape(len(references), *shape)
 
 
 def fractions(weights: Floats) -> Floats:

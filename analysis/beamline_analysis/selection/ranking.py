@@ -43,12 +43,12 @@ def _linear_importance(features: Floats, targets: Floats) -> Floats:
 
 
 def _eliminate(importance: Callable[[Floats], Floats], features: Floats, forced: Sequence[int]) -> Ints:
-    """Drop the least important feature until none is left, and return them in reverse."""
+    """Drop the least important feature until one is left, and return them all in reverse."""
     protection = np.where(np.isin(np.arange(features.shape[1]), forced), np.inf, 0)
     kept, dropped = list(range(features.shape[1])), []
-    while kept:
+    while len(kept) > 1:
         dropped.append(kept.pop(int((importance(features[:, kept]) + protection[kept]).argmin())))
-    return np.array(dropped[::-1])
+    return np.array(kept + dropped[::-1])
 
 
 def _fewest_rows(features: Floats, targets: Floats) -> tuple[Floats, Floats]:
@@ -60,11 +60,11 @@ def _fewest_rows(features: Floats, targets: Floats) -> tuple[Floats, Floats]:
 
 def _estimator_importance(estimator: Any, targets: Floats, seed: int) -> Callable[[Floats], Floats]:
     """Unlike scikit-learn's RFE, this takes regressors of a single target, and those that expose no weights."""
-    from sklearn.base import clone
+    from sklearn.base import clone, is_regressor
     from sklearn.inspection import permutation_importance
     from sklearn.utils import get_tags
 
-    if not hasattr(estimator, "get_params") or isinstance(estimator, type):
+    if not hasattr(estimator, "get_params") or isinstance(estimator, type) or not is_regressor(estimator):
         raise InputError(f"estimator is {estimator!r}; give a scikit-learn regressor, such as Ridge()")
     model = clone(estimator)
     unseeded = [name for name, value in model.get_params().items() if name.endswith("random_state") and value is None]

@@ -51,8 +51,8 @@ class Selector:
         """Check the inputs, and put the candidates in order."""
         if method not in METHODS:
             raise InputError(f"method is {method!r}; choose from {', '.join(METHODS)}")
-        if not 0 <= seed < 2**32:
-            raise InputError(f"seed is {seed}; give a number from 0 to {2**32 - 1}")
+        if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**32:
+            raise InputError(f"seed is {seed!r}; give a whole number from 0 to {2**32 - 1}")
         forced_ev = _distinct(forced, "forced energies")
         grid, left_out = _grid(library, method, candidates)
         if library is not None:
@@ -108,6 +108,8 @@ class Selector:
 
     def pick(self, n: int) -> Ints:
         """Return the rising indices of `n` candidates."""
+        if not isinstance(n, int | np.integer):
+            raise InputError(f"the number of energies is {n!r}; give a whole number")
         if n > self.candidates_ev.size:
             within = " within the references' range" if self.left_out_ev.size else ""
             raise InputError(
@@ -164,7 +166,10 @@ def _grid(library: Library | None, method: str, candidates: ArrayLike | None) ->
 
 def _distinct(energies: ArrayLike | None, what: str) -> Floats:
     """Return energies in rising order, without repeats."""
-    energy_ev = np.sort(np.asarray(energies, dtype=float), axis=None)
+    try:
+        energy_ev = np.sort(np.asarray(energies, dtype=float), axis=None)
+    except (TypeError, ValueError):
+        raise InputError(f"the {what} are {energies!r:.60}; give a list of numbers in eV") from None
     if (bad := ~(np.isfinite(energy_ev) & (energy_ev > 0))).any():
         raise InputError(f"the {what} hold {energy_ev[bad][0]:g}; give positive energies in eV")
     energy_ev = energy_ev[np.diff(energy_ev, prepend=-np.inf) > _SAME_EV]
