@@ -5,14 +5,16 @@ from functools import cache
 import numpy as np
 from scipy.optimize import minimize
 
-from beamline_analysis import Library, read_library
+from beamline_analysis import Library, read_library, select_energies
 from beamline_analysis.arrays import Array, Floats
 from beamline_analysis.lcf.lasso import CLOSURE, SPARSENESS, lasso_coefficients
+from beamline_analysis.selection.ranking import RANKED_METHODS
 from beamline_analysis.selection.training import mixtures
 from benchmarks.harness import DATA
 
 FOLDER = DATA / "fe-k-phases"
 GRID_EV = np.linspace(7090, 7196, 54)
+ANCHORS = 3
 MIXTURES = 300
 NOISE = 0.01
 
@@ -29,9 +31,15 @@ def published(name: str) -> Array:
 
 
 def published_ev(method: str) -> Floats:
-    """Return the (repeat, 10) energies that the authors' selector chose."""
+    """Return the (repeat, 10) energies that the authors' selector chose: two anchors, seven more, and an anchor."""
     suffix = {"random": "Rand", "rfe": "RFE", "forest": "RF", "tree": "DT", "linear": "LR"}[method]
     return GRID_EV[published(f"Indices_{suffix}").astype(int)]
+
+
+def chosen_ev(n: int, method: str = "rfe", seed: int = 0) -> Floats:
+    """Return `n` energies of our selector without its anchors, which the authors leave out when they score a list."""
+    selection = select_energies(library(), n + ANCHORS * (method in RANKED_METHODS), method, GRID_EV, seed=seed)
+    return np.setdiff1d(selection.energy_ev, selection.anchors_ev)
 
 
 def coefficient_errors(energy_ev: Floats, seed: int) -> Floats:

@@ -1,9 +1,7 @@
-"""The twin: a simulated stack, made of the feature selection paper's phase maps and references."""
+"""The simulated twin as bare arrays, to score and draw the feature selection paper's fits."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import tifffile
@@ -15,6 +13,7 @@ from beamline_analysis.arrays import Floats, Ints, Mask
 from benchmarks.harness import load_twin
 
 from ._paper import FOLDER, library
+from ._scans import twin
 from ._show import PRIVATE, new_figure
 
 SEEDS = range(3)
@@ -24,7 +23,7 @@ PAPER_EV: Floats = ENERGY_EV[np.abs(ENERGY_EV[:, None] - _MAKER.PAPER_EV).argmin
 
 
 @dataclass(frozen=True)
-class Twin:
+class Labelled:
     """Counts (energy, y, x), each pixel's true reference, and which pixels are particles."""
 
     counts: Floats
@@ -45,14 +44,11 @@ class Twin:
         return float(100 * (labels != (self.phase if other is None else other))[self.particle].mean())
 
 
-def make(seed: int) -> Twin:
-    """Simulate the stack."""
-    with TemporaryDirectory() as name:
-        folder = Path(name)
-        _MAKER.make(folder, _MAKER.fe_library(), ENERGY_EV, _MAKER.PHASES, "Fe(III)PO4", seed)
-        with np.load(folder / "truth.npz") as truth:
-            phase = np.vectorize(library().names.index)(truth["phase"])
-            return Twin(tifffile.imread(folder / "stack.tiff"), phase, truth["particle"])
+def make(seed: int) -> Labelled:
+    """Return the paper's twin with its truth."""
+    simulated = twin("paper", seed)
+    with np.load(simulated.folder / "truth.npz") as truth:
+        return Labelled(simulated.stack.data, np.vectorize(library().names.index)(truth["phase"]), truth["particle"])
 
 
 def channels() -> dict[str, Floats]:
@@ -60,12 +56,12 @@ def channels() -> dict[str, Floats]:
     return {name: tifffile.imread(FOLDER / f"SUM_maps_XRF_{name}_K.tiff")[5:] for name in ("Cr", "P", "S")}
 
 
-def draw_maps(name: str, twin: Twin, maps: Mapping[str, Ints]) -> None:
+def draw_maps(name: str, known: Labelled, maps: Mapping[str, Ints]) -> None:
     """Draw the truth and each label image, outside version control."""
-    maps = {"Truth": twin.phase, **maps}
+    maps = {"Truth": known.phase, **maps}
     figure, colours = new_figure(2.8 * len(maps), 3.8), colormaps["Paired"]
     for axes, (title, labels) in zip(figure.subplots(1, len(maps)), maps.items(), strict=True):
-        axes.imshow(np.where(twin.particle[..., None], colours(labels), 1))
+        axes.imshow(np.where(known.particle[..., None], colours(labels), 1))
         axes.set(title=title, xticks=[], yticks=[])
     handles = [Patch(color=colours(index), label=phase) for index, phase in enumerate(library().names)]
     figure.legend(handles=handles, loc="outside lower center", ncols=6, frameon=False)

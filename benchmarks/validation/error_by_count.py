@@ -4,9 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from beamline_analysis import select_energies
-
-from ._paper import GRID_EV, NOISE, coefficient_errors, library, published
+from ._paper import ANCHORS, NOISE, chosen_ev, coefficient_errors, published
 from ._show import new_figure, table
 
 _COUNTS = range(7, 27)  # with the three anchors
@@ -15,8 +13,7 @@ _LISTED = (7, 8, 10, 13, 16, 20, 26)
 
 def run(out: Path) -> str:
     """Score RFE's lists of every length."""
-    lists = (select_energies(library(), n, candidates=GRID_EV).energy_ev for n in _COUNTS)
-    ours = np.array([coefficient_errors(energy_ev, 0) for energy_ev in lists]).T
+    ours = np.array([coefficient_errors(chosen_ev(n - ANCHORS), 0) for n in _COUNTS]).T
     names = ("Paper", "Ours, SLSQP", "Ours, exact", f"Ours, exact, {NOISE:.0%} noise")
     series = dict(zip(names, (published("LCF_scores")[:, 0], *ours), strict=True))
     figure = new_figure()

@@ -1,12 +1,10 @@
-"""Coefficient error by selector, with 10 energies (Fig. 3b)."""
+"""Coefficient error by selector, with 7 energies (Fig. 3b)."""
 
 from pathlib import Path
 
 import numpy as np
 
-from beamline_analysis import select_energies
-
-from ._paper import GRID_EV, NOISE, coefficient_errors, library, published, published_ev
+from ._paper import NOISE, chosen_ev, coefficient_errors, published, published_ev
 from ._show import grouped_bars, new_figure, spread, table
 
 _PAPER_METHODS = ("random", "rfe", "forest", "tree", "linear")
@@ -16,8 +14,12 @@ _REPEATS = range(10)
 
 def run(out: Path) -> str:
     """Score the authors' lists and ours on the same mixtures."""
-    ours = np.array([[_errors(method, seed) for method in _METHODS] for seed in _REPEATS])
-    theirs = [[coefficient_errors(published_ev(name)[seed], seed)[0] for name in _PAPER_METHODS] for seed in _REPEATS]
+    ours = np.array(
+        [[coefficient_errors(chosen_ev(7, method, seed), seed) for method in _METHODS] for seed in _REPEATS]
+    )
+    theirs = [
+        [coefficient_errors(published_ev(name)[seed, 2:-1], seed)[0] for name in _PAPER_METHODS] for seed in _REPEATS
+    ]
     ours_only = np.full((len(_REPEATS), len(_METHODS) - len(_PAPER_METHODS)), np.nan)
     series = {
         "Paper": np.hstack([published("Sim_LCF_by_model").T, ours_only]),
@@ -34,7 +36,3 @@ def run(out: Path) -> str:
         for at, method in enumerate(_METHODS)
     ]
     return table(["Selector", *series], rows)
-
-
-def _errors(method: str, seed: int) -> list[float]:
-    return list(coefficient_errors(select_energies(library(), 10, method, GRID_EV, seed=seed).energy_ev, seed))

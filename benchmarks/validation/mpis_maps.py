@@ -27,7 +27,7 @@ def run(out: Path) -> str:
         twin, labels = _twin.make(seed), []
         for energy_ev in lists.values():
             _, references, frames = twin.at(energy_ev)
-            lasso = fit_lasso(energy_ev, references, frames.reshape(len(frames), -1)).reshape(-1, *frames.shape[1:])
+            lasso = fit_lasso(energy_ev, references, frames)
             mpis = fit_mpis(energy_ev, references, frames).weights
             labels.append([twin.nnls_labels(energy_ev), lasso.argmax(axis=0), mpis.argmax(axis=0)])
         wrong[seed] = [[twin.differing(image) for image in row] for row in labels]
