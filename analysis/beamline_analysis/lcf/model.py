@@ -8,7 +8,7 @@ from ..arrays import Floats, Mask
 from ..library import Library
 from .pools import Pools
 
-_MAX_TERMS_BEFORE_SLOPE = 8
+_MAX_TERMS_BEFORE_SLOPE = 12
 _SPARE_ENERGIES_FOR_SLOPE = 4
 
 

@@ -1,5 +1,6 @@
 """Find which references are present, and the energy offset, from pools of like pixels."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -9,6 +10,7 @@ from ..library import Library
 from .evidence import MAX_OFFSET_STEPS, OFFSET_STEP_EV, Evidence, Fits, Hypothesis
 from .model import Findings, PhaseModel
 from .pools import Pools
+from .tolerance import error_covariance, reference_sizes
 
 _MIN_FRAMES_FOR_OFFSET = 5
 _MIN_FRAMES_FOR_SLOPE = 5
@@ -27,12 +29,13 @@ def learn_phases(pools: Pools, library: Library, previous: PhaseModel | None = N
 
     starts = {_main_references(evidence, closest._replace(offset_steps=steps)) for steps in (0, closest.offset_steps)}
     if previous is not None and previous.findings is not None:
-        present = frozenset(np.flatnonzero(previous.present).tolist())
-        starts.add(Hypothesis(present, round(previous.offset_ev / OFFSET_STEP_EV), previous.slope and search.may_slope))
+        before = frozenset(np.flatnonzero(previous.present).tolist())
+        starts.add(Hypothesis(before, round(previous.offset_ev / OFFSET_STEP_EV), previous.slope and search.may_slope))
     ends = [_descend(evidence, search, start) for start in sorted(starts, key=lambda h: (h[1:], sorted(h.references)))]
     best = ends[int(evidence.costs(ends).argmin())]
-    findings = _findings(evidence, search, pools, best)
-    return PhaseModel(library, findings.present, best.slope, findings.offset_ev, findings)
+    present = np.isin(np.arange(len(library.names)), list(best.references))
+    model = PhaseModel(library, present, best.slope, round(best.offset_steps * OFFSET_STEP_EV, 6))
+    return replace(model, findings=_findings(evidence, search, pools, best, model))
 
 
 class _Moves:
@@ -93,7 +96,7 @@ def _descend(evidence: Evidence, search: _Moves, here: Hypothesis) -> Hypothesis
         here = best
 
 
-def _findings(evidence: Evidence, search: _Moves, pools: Pools, best: Hypothesis) -> Findings:
+def _findings(evidence: Evidence, search: _Moves, pools: Pools, best: Hypothesis, model: PhaseModel) -> Findings:
     moves = _neighbours(evidence, search, best)
     margins = evidence.costs(moves) - evidence.costs([best])
     doubt, rivals = np.zeros(len(search.everything)), {}
@@ -102,16 +105,16 @@ def _findings(evidence: Evidence, search: _Moves, pools: Pools, best: Hypothesis
         doubt[list(gone | new)] = 1 / (1 + np.exp(min(margins[index] / 2, 50)))
         if gone and new and margins[index] < _RIVAL_COST:
             rivals[min(gone)] = min(new)
-    fits = evidence.fit([best])
+    weights = evidence.library_weights(best, evidence.fit([best]))
     anything = evidence.fit([Hypothesis(search.everything, best.offset_steps, search.may_slope)])
     return Findings(
         pools,
-        present=np.isin(np.arange(len(doubt)), list(best.references)),
-        weights=evidence.library_weights(best, fits),
-        offset_ev=round(best.offset_steps * OFFSET_STEP_EV, 6),
+        present=model.present,
+        weights=weights,
+        offset_ev=model.offset_ev,
         unexplained=_unexplained(anything, evidence.tolerance(evidence.explicable))
         & (pools.size >= _MIN_UNEXPLAINED_PIXELS),
-        library_error=_library_error(fits, evidence.counting_noise, 1 + best.slope),
+        library_error=_library_error(model, pools, weights),
         doubt=doubt,
         rivals=tuple(sorted(rivals.items())),
     )
@@ -127,11 +130,20 @@ def _unexplained(fits: Fits, tolerance: Floats) -> Mask:
     return np.asarray((residual[:, plain].T @ residual > 0.6 * misfit[plain, None]).any(axis=0))
 
 
-def _library_error(fits: Fits, counting_noise: Floats, n_background: int) -> float:
-    weights, residual = fits.weights[0], fits.residual[0]
-    thickness = weights.sum(axis=0)
-    spare = (len(residual) - n_background - np.count_nonzero(weights, axis=0)).clip(0)
-    excess = np.sum(residual**2, axis=0) - spare * counting_noise
-    trust = 1 / (counting_noise + thickness**2)
-    # One degree of freedom of prior belief, so that too few energies do not pass for perfect references.
-    return float(np.sqrt((max(np.mean(trust * excess), 0) + 1) / (np.mean(trust * spare * thickness**2) + 1)))
+def _library_error(model: PhaseModel, pools: Pools, weights: Floats) -> float:
+    """Compare the pools' misfit with what the allowed error would leave.
+
+    The misfit is not whitened: it is the smooth part of an error that moves the weights, and whitening hides that part.
+    """
+    basis = model.basis(pools.energy_ev)[model.used]
+    left = np.eye(basis.shape[1]) - np.linalg.pinv(basis) @ basis
+    allowed = left @ error_covariance(model.library, pools.energy_ev) @ left
+    expected = np.trace(allowed) * (reference_sizes(model.library) @ weights) ** 2
+    if np.trace(left) < 0.5 or not expected.any():
+        return 1.0
+    noise = left.diagonal() @ pools.variance / pools.size
+    excess = np.sum((left @ pools.spectra) ** 2, axis=0) - noise
+    trust = expected / (noise + expected + 1e-300) ** 2
+    seen = np.trace(allowed) ** 2 / np.sum(allowed**2) * np.max(trust * expected)  # degrees of freedom
+    # One more is prior belief, so that too few energies do not pass for perfect references.
+    return float(np.sqrt((max(trust @ excess / (trust @ expected), 0) * seen + 1) / (seen + 1)))
