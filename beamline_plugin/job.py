@@ -1,14 +1,16 @@
 """The analysis of one stack, with every failure turned into a sentence for the user."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from beamline_analysis.arrays import Array
 from beamline_analysis.errors import InputError
 from beamline_analysis.frames import Frame
+from beamline_analysis.signal_kind import UnknownSignalError
 from beamline_analysis.snapshot import Advice, Snapshot
 
 from .documents.settings import Settings
@@ -23,34 +25,50 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _SOLVE = "The analysis"
+_UNKNOWN_SIGNAL = "The maps wait until an edge shows what kind of signal this is. Name the signal to see them at once."
+
+
+@dataclass(frozen=True)
+class Common:
+    """What the jobs of one live analysis share. See `LiveAnalysis`."""
+
+    out: Path | None
+    catalog: "Catalog | None"
+    inputs: Sequence[Path]
+    channels: Mapping[str, Array]
 
 
 class Job:
     """A stack's pipeline and its newest results. One thread calls the methods; any may read the attributes."""
 
-    def __init__(
-        self, settings: Settings, out: Path | None = None, catalog: "Catalog | None" = None, inputs: Sequence[Path] = ()
-    ) -> None:
-        self.settings, self._out, self._catalog, self._inputs = settings, out, catalog, inputs
+    def __init__(self, settings: Settings, common: Common) -> None:
+        self.settings, self._common = settings, common
         self.snapshot: Snapshot | None = None
         self.folder: Path | None = None
         self.problems: dict[str, str] = {}  # by step, so that a later success clears an earlier failure
-        self._analysis: Analysis | None = None
+        self._analysis: Analysis | None = None  # until it has a frame
 
     def add(self, frame: Frame) -> None:
         """Take a frame."""
         with self._step(f"Using the frame at {frame.requested_ev:g} eV"):
-            if self._analysis is None:
-                from beamline_analysis.pipeline import Analysis
+            from beamline_analysis.pipeline import Analysis
 
-                self._analysis = Analysis(self.settings.library, self.settings.options)
-            self._analysis.add(frame)
+            analysis = self._analysis or Analysis(self.settings.library, self.settings.options)
+            analysis.add(frame.with_channels(self._common.channels))
+            self._analysis = analysis
 
     def solve(self) -> None:
         """Make a snapshot of the newest state."""
-        if self._analysis is not None:
-            with self._step(_SOLVE):
+        if self._analysis is None:
+            return
+        is_waiting = False
+        with self._step(_SOLVE):
+            try:
                 self.snapshot = self._analysis.snapshot()
+            except UnknownSignalError:  # no failure yet, since the next frame may tell
+                is_waiting = True
+        if is_waiting:
+            self.problems = {**self.problems, _SOLVE: _UNKNOWN_SIGNAL}
 
     def finish(self, scan: Status) -> None:
         """Run the final pass, and save its result."""
@@ -60,13 +78,14 @@ class Job:
             self.snapshot = self._analysis.finish()
         if _SOLVE in self.problems:
             return
-        if self._catalog is not None:
+        out, catalog = self._common.out, self._common.catalog
+        if catalog is not None:
             with self._step("Saving the maps in the catalog"):
-                self._catalog.save_result(self.over(scan), self.settings.layout)
-        if self._out is not None:
-            with self._step(f"Writing the results to {self._out}"):
-                write_outputs(self.over(scan), self._out, self._inputs)
-                self.folder = self._out
+                catalog.save_result(self.over(scan), self.settings.layout)
+        if out is not None:
+            with self._step(f"Writing the results to {out}"):
+                write_outputs(self.over(scan), out, self._common.inputs)
+                self.folder = out
 
     def advise(self, candidates_ev: Sequence[float], remaining: int) -> Advice:
         """Choose the next energy."""
@@ -89,7 +108,11 @@ class Job:
 
     def over(self, status: Status) -> Status:
         """Add the results to the status of the scan."""
-        problems = (*status.problems, *self.problems.values())
+        by_cause: dict[str, list[str]] = {}  # one fault may cost every frame
+        for problem in self.problems.values():
+            by_cause.setdefault(problem.partition(" failed: ")[2], []).append(problem)
+        ours = (first + (f" ({len(same)} more failed likewise)" if same else "") for first, *same in by_cause.values())
+        problems = (*status.problems, *ours)
         return replace(
             status, snapshot=self.snapshot, folder=self.folder, problems=problems, library=self.settings.library
         )
@@ -108,8 +131,8 @@ class Job:
             yield
         except Exception as error:
             expected = isinstance(error, InputError | OSError)
-            problem = f"{name} failed: {error if expected else repr(error)}"
-            if problem not in self.problems.values():
-                logger.error("%s", problem, exc_info=not expected)
-            others[name] = problem
+            cause = f" failed: {error if expected else repr(error)}"
+            if not any(problem.endswith(cause) for problem in self.problems.values()):
+                logger.error("%s", name + cause, exc_info=not expected)
+            others[name] = name + cause
         self.problems = others

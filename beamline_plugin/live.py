@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
+from beamline_analysis.arrays import Array
 from beamline_analysis.library import Library
 from beamline_analysis.options import AnalysisOptions
 from beamline_analysis.snapshot import Advice
@@ -22,7 +23,7 @@ from .documents import Layout, StackReader, Update
 from .documents.progress import Progress
 from .documents.settings import Settings
 from .documents.wire import Document
-from .job import Job
+from .job import Common, Job
 from .solving import Solving
 from .status import Status
 from .threads import Worker, call_at_exit
@@ -44,8 +45,9 @@ class LiveAnalysis:
     Parameters
     ----------
     library : Library, optional
-    options : AnalysisOptions, optional
-        Each defaults to what the run carries (see `md`). With no library at all, the result is NNMA alone.
+    options : AnalysisOptions or mapping, optional
+        Each defaults to what the run carries (see `md`). With no library at all, the result is NNMA alone. A mapping,
+        such as ``{"fit": "nnls"}``, changes the options that it names and leaves the run's others.
     layout : Layout, optional
         How to read a scan that is not one of our plans.
     out : path, optional
@@ -55,6 +57,8 @@ class LiveAnalysis:
         Receives the final maps, and supplies the earlier frames of a resumed stack.
     inputs : paths
         Files, such as the references, whose checksums go in result.h5.
+    channels : mapping of str to (y, x) array, optional
+        Images of the same field from elsewhere, such as XRF maps for MPIS. The run does not store them.
     patience_s : float
         How long to wait for a detector's file after its run, and for a step of the analysis before reporting it as
         stalled. The final pass gets ten times as long.
@@ -71,17 +75,22 @@ class LiveAnalysis:
     def __init__(
         self,
         library: Library | None = None,
-        options: AnalysisOptions | None = None,
+        options: AnalysisOptions | Mapping[str, Any] | None = None,
         *,
         layout: Layout | None = None,
         out: str | Path | None = None,
         catalog: "Catalog | None" = None,
         inputs: Iterable[str | Path] = (),
+        channels: Mapping[str, Array] | None = None,
         patience_s: float = 120.0,
     ) -> None:
-        self._settings = Settings(library, options, layout)
-        self._out = None if out is None else Path(out).resolve()
-        self._catalog, self._inputs = catalog, [Path(path).resolve() for path in inputs]
+        self._changes: dict[str, Any] = {}
+        if isinstance(options, Mapping):
+            self._changes, options = dict(options), None
+        self._settings, self._catalog = Settings(library, options, layout), catalog
+        self._settings_over(Settings())  # refuses a bad change now, and not on another thread
+        folder = None if out is None else Path(out).resolve()
+        self._common = Common(folder, catalog, [Path(path).resolve() for path in inputs], dict(channels or {}))
         self._inbox: Backlog[tuple[str, Document] | Callable[[], None]] = Backlog(INBOX_BYTES)
         self._reader = StackReader(layout, catalog.earlier_documents if catalog else None, patience_s)
         self._board = Board()
@@ -115,7 +124,7 @@ class LiveAnalysis:
     @property
     def md(self) -> dict[str, Any]:
         """The library, options and layout, for a plan's `md`, so that the run's uid can repeat its analysis."""
-        return self._settings.to_md()
+        return self._settings_over(Settings()).to_md()
 
     def subscribe(self, listener: Callable[[Status], object]) -> Callable[[], None]:
         """Call `listener` with each new status of every stack, on our threads. It must be quick.
@@ -160,13 +169,19 @@ class LiveAnalysis:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _settings_over(self, carried: Settings) -> Settings:
+        settings = self._settings.or_else(carried)
+        if not self._changes:
+            return settings
+        return replace(settings, options=replace(settings.options or AnalysisOptions(), **self._changes))
+
     def _in_turn(self, task: Callable[[], None]) -> None:
         self._inbox.put(task)
         self._reading.wake()
 
     def _ask(self, question: Callable[[Job], T]) -> Future[T]:
         future: Future[T] = Future()
-        self._in_turn(lambda: self._solving.answer(self._newest or Job(self._settings), question, future))
+        self._in_turn(lambda: self._solving.answer(self._newest or Job(self._settings, self._common), question, future))
         return future
 
     def _step(self) -> float | None:
@@ -196,7 +211,7 @@ class LiveAnalysis:
         for stack, frame, ended in updates:
             if is_new := stack not in self._jobs:
                 self._release()
-                self._jobs[stack] = Job(self._settings.or_else(stack.settings), self._out, self._catalog, self._inputs)
+                self._jobs[stack] = Job(self._settings_over(stack.settings), self._common)
                 self._unreadable = ()
             self._changed.add(stack)
             if is_new or frame or ended:

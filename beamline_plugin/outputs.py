@@ -88,6 +88,12 @@ def summarise(status: Status) -> dict[str, Any]:
     return plain
 
 
+def unused(path: Path) -> Path:
+    """Return `path`, with a number after it if it is taken."""
+    places = (path.with_name(f"{path.name}-{n}") if n > 1 else path for n in itertools.count(1))
+    return next(place for place in places if not place.exists())
+
+
 def _snapshot(status: Status) -> Snapshot:
     if status.snapshot is None:
         raise InputError("there is no result to write, since no frame was analysed")
@@ -101,8 +107,7 @@ def _set_aside(folder: Path) -> None:
         label = str(uuid.UUID(orjson.loads((folder / SUMMARY).read_bytes())["uid"]))
     except (OSError, ValueError, LookupError, TypeError, AttributeError):  # a file's result has no uid
         label = time.strftime("%Y-%m-%dT%H-%M-%S", time.localtime(paths[0].stat().st_mtime))
-    places = (folder / EARLIER / (f"{label}-{n}" if n > 1 else label) for n in itertools.count(1))
-    place = next(place for place in places if not place.exists())
+    place = unused(folder / EARLIER / label)
     place.mkdir(parents=True)
     for path in paths:
         path.rename(place / path.name)

@@ -1,8 +1,13 @@
 """The simulator as a beamline that the plans can drive."""
 
+from collections.abc import Sequence
+from copy import deepcopy
 from typing import Literal, get_args
 
+import numpy as np
+
 from beamline_analysis.errors import InputError
+from beamline_analysis.stack import Stack
 from beamline_plans import (
     BeamCheck,
     Beamline,
@@ -16,8 +21,11 @@ from beamline_plans import (
     Timing,
 )
 from beamline_sim import SimBeamline
+from beamline_sim.sources import SIGNAL, View
 
 Mode = Literal["scanner", "fly", "raster", "camera"]
+
+_EXPECTED_FRAMES = 16
 
 
 def simulated_beamline(sim: SimBeamline, image: Mode = "scanner") -> Beamline:
@@ -32,6 +40,8 @@ def simulated_beamline(sim: SimBeamline, image: Mode = "scanner") -> Beamline:
     Examples
     --------
     ``b = simulated_beamline(SimBeamline("fe")); RE(energy_stack(b.detectors, b.mono, energies, setup=b.setup))``
+
+    The plan's ``md={"title": b.name}`` heads the views with the specimen's name, and says that it is simulated.
     """
     if image not in get_args(Mode):
         raise InputError(f"image is {image!r}; choose from {', '.join(get_args(Mode))}")
@@ -54,3 +64,12 @@ def simulated_beamline(sim: SimBeamline, image: Mode = "scanner") -> Beamline:
     )
     setup = Setup(image=stub, shutter=Shutter(sim.shutter), beam=beam, clock=sim.clock)
     return Beamline(sim.name, [detector], sim.mono, setup, tuple(sim.candidates_ev.tolist()), timing)
+
+
+def expected_stack(sim: SimBeamline, energy_ev: Sequence[float]) -> Stack:
+    """Return what a scanning detector would read at some of these energies. The simulator is left as it is."""
+    source = deepcopy(sim.source) if sim.specimen else sim.source  # a specimen's noise would move on
+    some_ev = np.array(energy_ev[:: -(-len(energy_ev) // _EXPECTED_FRAMES)])
+    rows, columns = (np.arange(n, dtype=float) for n in sim.shape)
+    images = [source.measure(View(ev, rows, columns, np.zeros(2), np.ones_like(rows)))[SIGNAL] for ev in some_ev]
+    return Stack(some_ev, np.array(images), signal=source.hints["signal"], dwell_s=source.hints["dwell_s"])

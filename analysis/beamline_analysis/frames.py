@@ -1,10 +1,11 @@
 """One image at one energy: the unit that scans, stored runs and files all become."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple, Self
 
 from .arrays import Array, Ints
+from .errors import InputError
 
 Signal = Literal["transmission", "fluorescence", "absorbance"]
 
@@ -64,3 +65,19 @@ class Frame:
     pixel_um: tuple[float, float] | None = None
     channels: Mapping[str, Array] = field(default_factory=dict)
     survey: Subgrid | None = None
+
+    def with_channels(self, channels: Mapping[str, Array]) -> Self:
+        """Return the frame with more (y, x) images of its field. A survey frame has no use for them."""
+        if self.survey is not None or not channels:
+            return self
+        check_channels(channels, self.data.shape)
+        return replace(self, channels={**self.channels, **channels})
+
+
+def check_channels(channels: Mapping[str, Array], *shapes: tuple[int, ...]) -> None:
+    """Refuse a channel that has none of `shapes`, the first of which is that of an image."""
+    for name, channel in channels.items():
+        if tuple(channel.shape) not in shapes:
+            raise InputError(
+                f"channel {name!r} has shape {channel.shape} but the images have {shapes[0]}; crop it to their field"
+            )

@@ -18,12 +18,16 @@ _LARGEST_ABSORBANCE = 20
 _SIGNIFICANT = 6  # Standard errors.
 
 
+class UnknownSignalError(InputError):
+    """Nothing tells what a stack holds. More frames may."""
+
+
 def infer_signal(stack: Stack) -> Signal:
     """Return what the stack holds: what its file says, or else what the data shows beyond doubt.
 
     Raises
     ------
-    InputError
+    UnknownSignalError
         Asking for ``--signal``, if the data could be more than one kind.
     """
     if stack.signal is not None:
@@ -39,7 +43,7 @@ def infer_signal(stack: Stack) -> Signal:
         # Transmission also seems to rise if the beam was weak for the lowest energy alone.
         elif not (counted and _darkens_at_edge(energy_ev[rest], bands[:, rest], noise)):
             return "fluorescence" if counted or stack.i0 is not None else "absorbance"
-    raise InputError(
+    raise UnknownSignalError(
         "neither the file nor an absorption edge in the data tells what the stack holds; "
         "give --signal transmission, fluorescence or absorbance"
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from .arrays import Array, Floats
 from .errors import InputError
-from .frames import Frame, FrameKey, Signal
+from .frames import Frame, FrameKey, Signal, check_channels
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +49,7 @@ class Stack:
             raise InputError(f"a stack has the axes (energy, y, x), but this one has shape {shape}")
         if self.energy_ev.shape != shape[:1]:
             raise InputError(f"stack has {shape[0]} frames but {self.energy_ev.size} energies; give one per frame")
-        for name, channel in self.channels.items():
-            if tuple(channel.shape) not in (shape, shape[1:]):
-                raise InputError(f"channel {name!r} has shape {channel.shape} but the images have {shape[1:]}")
+        check_channels(self.channels, shape[1:], shape)
 
     def frames(self) -> Iterator[Frame]:
         """Yield the images as frames."""

@@ -1,5 +1,6 @@
 """The `beamline-plugin` command. Commands import what they need when they run, so that `--help` is instant."""
 
+import logging
 import signal
 import sys
 from typing import Annotated
@@ -34,9 +35,14 @@ def _root(
     """Measure only the X-ray energies that matter, and see the phase map while the scan runs."""
 
 
+def _has_traceback(record: logging.LogRecord) -> bool:
+    return bool(record.exc_info)
+
+
 def main() -> None:
     """Run the command line. A fault that the user can put right is one line, without a traceback."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # end as on Ctrl-C, with the files closed
+    logging.getLogger("beamline_plugin.job").addFilter(_has_traceback)  # the rest is printed as warnings
     try:
         app()
     except (BeamlineError, OSError) as error:

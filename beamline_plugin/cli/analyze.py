@@ -25,6 +25,7 @@ def analyze(
     files: StackFiles,
     layout: LayoutOption = None,
     fitting: Fitting,
+    reset: Annotated[bool, Option("--reset", help="Begin from the default options, not the run's.")] = False,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Fit the pixels on this Dask cluster.")] = None,
     showing: Showing,
 ) -> None:
@@ -35,26 +36,31 @@ def analyze(
     from beamline_plugin import Status, write_outputs
 
     check_out(showing.out)
-    path, inputs = Path(stack[0]), fitting.files
+    path, inputs = Path(stack[0]), [*fitting.files, *files.files]
     with ExitStack() as cleanup:
         runner: Runner = cleanup.enter_context(dask_runner(scheduler)) if scheduler else run_on_threads
         if path.exists() or not _UID_CHARACTERS.issuperset(stack[0]):
             if len(stack) > 1:
                 raise InputError(f"{len(stack)} files were named; give one stack, or the folder of its images")
+            if layout:
+                raise InputError(f"--layout describes a stored run, and {path} is a file; leave it out")
             library, options = fitting.library(), fitting.options()
             say(library.notes if library else ())
             snapshot = pipeline.analyze(files.read(path, options.signal, bool(scheduler)), library, options, runner)
             status = Status(title=path.name, state="finished", snapshot=snapshot, library=library)
-            inputs += [path, *files.files]
+            inputs.append(path)
         else:
             from beamline_plugin import open_catalog
 
-            files.refuse_any()
+            files.refuse_without_file()
             catalog = cleanup.enter_context(open_catalog(showing.catalog, create=False))
             stored = catalog.stack(*stack, layout=read_layout(layout))
             library = fitting.library(stored.library)
             say(library.notes if library else ())
-            status = stored.analyze(library, fitting.options(stored.options), runner=runner)
+            channels, options = files.channels(), fitting.options(None if reset else stored.options)
+            frames = (frame.with_channels(channels) for frame in stored.frames())
+            snapshot = pipeline.analyze(frames, library, options, runner)
+            status = replace(stored.status, snapshot=snapshot, library=library)
     write_outputs(status, showing.out, inputs)
     status = replace(status, folder=showing.out)
     with page(lambda: status, showing):
@@ -65,6 +71,7 @@ def watch(
     *,
     uid: Annotated[str | None, Option("--uid", help="Begin with this run's stack, not the newest.")] = None,
     once: Annotated[bool, Option("--once", help="End with the first stack that ends.")] = False,
+    files: StackFiles,
     layout: LayoutOption = None,
     fitting: Fitting,
     showing: Showing,
@@ -74,9 +81,11 @@ def watch(
     from beamline_plugin.views.terminal import show_progress
 
     check_out(showing.out)
-    library, described, stop = fitting.library(), read_layout(layout), threading.Event()
-    # With no option of its own, a watcher analyses each scan as that scan asks.
-    options = None if replace(fitting, references=None, pick=None) == Fitting() else fitting.options()
+    files.refuse_without_file()
+    library, changes, channels = fitting.library(), fitting.changes(), files.channels()
+    described, stop = read_layout(layout), threading.Event()
+    inputs = [*fitting.files, *files.files]
+    live = LiveAnalysis(library, changes, layout=described, out=showing.out, inputs=inputs, channels=channels)
     ended: queue.SimpleQueue[Status] = queue.SimpleQueue()
     told: set[str | None] = set()
 
@@ -91,7 +100,6 @@ def watch(
             while not Path(showing.catalog, "catalog.db").exists():
                 stop.wait(_POLL_S)
         catalog = cleanup.enter_context(open_catalog(showing.catalog, create=False))
-        live = LiveAnalysis(library, options, layout=described, out=showing.out, inputs=fitting.files)
         cleanup.enter_context(live).subscribe(hear)
         cleanup.enter_context(page(lambda: live.status, showing, linger=False))
         cleanup.enter_context(show_progress(lambda: live.status))

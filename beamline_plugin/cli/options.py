@@ -10,6 +10,7 @@ from beamline_analysis.errors import InputError
 
 if TYPE_CHECKING:
     from beamline_analysis import AnalysisOptions, Library, Stack
+    from beamline_analysis.arrays import Array
     from beamline_plugin import Layout
 
 DEFAULT_ENERGIES = 16
@@ -89,11 +90,16 @@ class Fitting:
     def options(self, stored: "AnalysisOptions | None" = None) -> "AnalysisOptions":
         """Return the options that were given, over the `stored` ones."""
         from beamline_analysis import AnalysisOptions
+
+        return replace(stored or AnalysisOptions(), **self.changes())
+
+    def changes(self) -> dict[str, Any]:
+        """Return the options that were given."""
+        from beamline_analysis import AnalysisOptions
         from beamline_analysis.formats import read_i0
 
         given = {**vars(self), "i0": self.i0 and read_i0(self.i0)}
-        changes = {name: given[name] for name in AnalysisOptions.__dataclass_fields__ if given[name] is not None}
-        return replace(stored or AnalysisOptions(), **changes)
+        return {name: given[name] for name in AnalysisOptions.__dataclass_fields__ if given[name] is not None}
 
     @property
     def files(self) -> list[Path]:
@@ -116,7 +122,7 @@ class StackFiles:
         """Read a stack and settle its signal. One that is large stays on disk, if its format allows."""
         import numpy as np
 
-        from beamline_analysis.formats import open_stack, read_image, read_stack
+        from beamline_analysis.formats import open_stack, read_stack
         from beamline_analysis.signal_kind import infer_signal
 
         detector, region = (int(text) if text and text.isdecimal() else text for text in (self.detector, self.region))
@@ -124,16 +130,15 @@ class StackFiles:
         size_bytes = np.prod(stack.data.shape) * stack.data.dtype.itemsize
         if not (isinstance(stack.data, np.ndarray) or on_disk or size_bytes > IN_MEMORY_BYTES):
             stack = read_stack(path, self.stack_energies, channel=detector, region=region)
-        channels = {name: read_image(file) for name, file in self.channel_files().items()}
-        stack = replace(stack, channels={**stack.channels, **channels}, signal=signal or stack.signal)
+        stack = replace(stack, channels={**stack.channels, **self.channels()}, signal=signal or stack.signal)
         if stack.signal:
             return stack
         signal = infer_signal(stack)
         return replace(stack, signal=signal, notes=(*stack.notes, f"The data looks like {signal}, and was taken so."))
 
-    def refuse_any(self) -> None:
-        """Say that these options are for files, when there is no file."""
-        for name in StackFiles.__dataclass_fields__:
+    def refuse_without_file(self) -> None:
+        """Refuse the options that only a stack file has a use for."""
+        for name in ("stack_energies", "detector", "region"):
             if getattr(self, name):
                 raise InputError(f"--{name.replace('_', '-')} describes a stack file, and none is read; leave it out")
 
@@ -141,6 +146,12 @@ class StackFiles:
     def files(self) -> list[Path]:
         """The files that were named."""
         return [*filter(None, [self.stack_energies]), *self.channel_files().values()]
+
+    def channels(self) -> "dict[str, Array]":
+        """Read the channels."""
+        from beamline_analysis.formats import read_image
+
+        return {name: read_image(file) for name, file in self.channel_files().items()}
 
     def channel_files(self) -> dict[str, Path]:
         """Return the files of the channels, by name."""

@@ -54,7 +54,10 @@ def conclude(status: "Status", showing: Showing) -> None:
 
     print_summary(status)
     if status.folder is None or status.snapshot is None:
-        raise BeamlineError("there is no result" + (f", but run {status.uid} is stored" if status.uid else ""))
+        stored = f", but the frames are stored; put the fault right and run `analyze {status.uid}`"
+        raise BeamlineError("there is no result" + (stored if status.uid and status.measured_ev else ""))
+    if status.snapshot.masked_fraction == 1:
+        raise BeamlineError("every reading is masked, so there is no map; check the detector, I0 and --saturation")
     if showing.clusters:
         _write_clusters(status.snapshot, status.folder, showing.clusters)
     say([f"Results are in {status.folder}", *([f"Run uid: {status.uid}"] if status.uid else [])])

@@ -43,9 +43,13 @@ def select(
     from beamline_analysis import selection as chooser
     from beamline_analysis.formats import read_energies, read_library, write_energies
     from beamline_analysis.selection.listed import listed_energies
+    from beamline_plugin.outputs import unused
 
     if sum(value is not None for value in (choosing.n_energies, target_error, energies)) > 1:
         raise InputError("--n-energies, --target-error and --energies each fix the number of energies; give one")
+    for path in filter(None, (out, plot)):
+        if path.exists() and any(path.samefile(read) for read in (*references, choosing.candidates) if read):
+            raise InputError(f"{path} is read by this command, and would be overwritten; write to another file")
     library, training = read_library(*references, names=pick or None), chooser.Training(mixtures, pca=pca)
     method = method or ("rfe" if target_error is None else "optimal")
     how = {**choosing.arguments(signal, seed), "training": training}
@@ -69,7 +73,11 @@ def select(
     say(_advice_lines(counts) if counts else ())
     say(chosen.warnings, "Warning: ")
     if out:
+        earlier = out.read_bytes() if out.is_file() else None
         write_energies(out, chosen.energy_ev, unit)
+        if earlier and earlier != out.read_bytes():
+            (kept := unused(out.with_name(f"{out.name}.earlier"))).write_bytes(earlier)
+            say([f"What {out} held before is now in {kept}."])
     if plot:
         from beamline_plugin.views.plots import write_selection
 

@@ -39,7 +39,7 @@ class Source(StackFiles):
         if sum(value is not None for value in (self.sim, self.replay, self.beamline)) != 1:
             raise InputError("give one of --sim NAME, --replay STACK and --beamline FILE.toml")
         if self.replay is None:
-            self.refuse_any()
+            self.refuse_without_file()
         if self.beamline is not None:
             from beamline_plugin.beamline_file import read_beamline
 

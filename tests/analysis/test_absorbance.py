@@ -63,6 +63,15 @@ def test_an_i0_spectrum_that_cannot_be_right_is_refused(spectrum, message):
         images(toy.transmission(I0), i0=spectrum)
 
 
+def test_i0_on_another_scale_is_refused_or_remarked_on():
+    stack = replace(toy.transmission(I0), dwell_s=0.004)
+    with pytest.raises(InputError, match="times the I0 spectrum"):
+        images(stack, i0=I0Spectrum(tuple(toy.ENERGY_EV), tuple(1e3 * I0), "kHz"))
+    assert "0.69 too high" in images(stack, i0=I0Spectrum(tuple(toy.ENERGY_EV), tuple(2 * I0), "counts"))[1].notes[1]
+    assert "0.69 too high" in images(replace(stack, i0=2 * I0))[1].notes[1]
+    assert not any("too high" in note for note in images(replace(stack, i0=I0))[1].notes)
+
+
 def test_flat_and_dark_frames_of_unsigned_integers():
     flat = np.linspace(20_000, 40_000, 70) * np.ones((48, 1))
     frames = [

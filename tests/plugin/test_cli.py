@@ -23,6 +23,8 @@ def files(cli, tmp_path):
                header=",".join(["energy", *library.names]))  # fmt: skip
     np.savetxt("energies.txt", stack.energy_ev)
     tifffile.imwrite("stack.tiff", stack.data)
+    tifffile.imwrite("cr.tiff", stack.data[-1])
+    np.savetxt("i0.txt", [[200, 1e7], [8000, 1e7]])
     return ["stack.tiff", "--stack-energies", "energies.txt", "--references", "refs.csv"]
 
 
@@ -58,7 +60,8 @@ def test_select_writes_the_energies_and_advises(cli, files, tmp_path):
     assert "degrees of freedom" in printed
     assert (tmp_path / "e.png").exists()
     assert "list: 7 of 7" in cli("select", "refs.csv", "--energies", "e.txt")
-    assert "optimal: " in cli("select", "refs.csv", "--target-error", 0.1, "--counts", 1e4)
+    assert "optimal: " in cli("select", "refs.csv", "--target-error", 0.1, "--counts", 1e4, "--out", "e.txt")
+    np.testing.assert_array_equal(np.loadtxt("e.txt.earlier"), energies)
 
 
 @pytest.mark.parametrize("fit", ["pooled", "nnls", "lasso"])
@@ -80,6 +83,9 @@ def test_a_replay_without_references_gives_nnma_and_takes_a_list_near_its_energi
     assert result.lcf is None
     assert result.nnma.maps.shape[1:] == (48, 70)
     assert summary()["measured_fraction"] == pytest.approx(5 / 14)
+    uid = summary()["uid"]
+    with pytest.raises(SystemExit, match="every reading is masked"):
+        cli("analyze", uid, "--reset", "--channel", "Cr=cr.tiff", "--align-channel", "Cr", "--saturation", 0)
 
 
 def test_a_dry_run_leaves_nothing_behind(cli, tmp_path):
@@ -90,7 +96,7 @@ def test_a_dry_run_leaves_nothing_behind(cli, tmp_path):
 
 
 def test_a_stopped_scan_is_resumed_from_its_uid_alone_and_watched(cli, files):
-    arguments = ["scan", "--replay", *files, "--n-energies", "8"]
+    arguments = ["scan", "--replay", *files, "--n-energies", "8", "--seed", "5"]
     with subprocess.Popen([*COMMAND, *arguments, "--speed", "40"], stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if "2 of 8" in line or "3 of 8" in line)
         process.terminate()
@@ -104,10 +110,10 @@ def test_a_stopped_scan_is_resumed_from_its_uid_alone_and_watched(cli, files):
     assert (summary()["state"], len(summary()["energy_ev"])) == ("finished", 8)
     with pytest.raises(SystemExit, match="has all its frames"):
         cli("scan", "--resume", uid)
-    cli("watch", "--once", "--out", "watched")
-    np.testing.assert_array_equal(
-        read_result("watched/result.h5").lcf.weights, read_result("results/result.h5").lcf.weights
-    )
+    cli("watch", "--once", "--out", "watched", "--components", 0, "--channel", "Cr=cr.tiff")
+    watched = read_result("watched/result.h5")
+    assert (watched.options.seed, watched.nnma) == (5, None)
+    np.testing.assert_array_equal(watched.lcf.weights, read_result("results/result.h5").lcf.weights)
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("beamline-watch")]
 
 
@@ -118,7 +124,14 @@ def test_a_stopped_scan_is_resumed_from_its_uid_alone_and_watched(cli, files):
         ("scan --sim fe --replay stack.tiff", "give one of --sim"),
         ("scan --sim fe --fault drift=3", "give NAME=VALUE for drift_um_per_h"),
         ("scan --sim fe --fault dead_pixels=many", "no usable value"),
-        ("scan --sim fe --channel Cr=cr.tiff", "--channel describes a stack file"),
+        ("scan --sim fe --stack-energies energies.txt", "--stack-energies describes a stack file"),
+        ("scan --sim fe --channel Cr=cr.tiff", "'Cr' has shape .48, 70."),
+        ("scan --sim fe --align-channel Zn", "no channel 'Zn' to align on; the scan has P, S"),
+        ("scan --sim fe --period 60", "give --repeats"),
+        ("scan --sim carbon --i0 i0.txt --dry-run", "times the I0 spectrum"),
+        ("scan --replay stack.tiff --stack-energies energies.txt --signal transmission --i0 i0.txt", "times the I0"),
+        ("watch --stack-energies energies.txt", "--stack-energies describes a stack file"),
+        ("select refs.csv --out refs.csv", "would be overwritten"),
         ("scan --sim carbon --references refs.csv", "outside|range|cover"),
         ("scan --sim fe --out refs.csv/maps", "not a folder"),
         ("scan --sim fe --energies energies.txt --n-energies 3", "leave out --method"),

@@ -148,6 +148,26 @@ def test_an_analysis_that_raises_is_shown_and_recovers(RE, live, monkeypatch):
     assert_allclose(live.status.snapshot.lcf.weights, TRUTH, atol=0.01)
 
 
+def test_frames_that_do_not_yet_tell_their_signal_are_no_failure(RE, caplog):
+    sim, seen = SimBeamline(toy.fluorescence()), []
+    documents = scans.record(RE, energy_stack([sim.detector], sim.mono, sim.candidates_ev[::2]))
+    documents[0][1]["energy_stack"]["signal"] = None
+    with LiveAnalysis(options={"components": 0}) as live:
+        for name, doc in documents:
+            live(name, doc)
+            seen += live.wait().problems
+    assert {problem.split(" until")[0] for problem in seen} == {"The maps wait"}
+    assert (live.status.snapshot.signal, live.status.problems, caplog.records) == ("fluorescence", (), [])
+
+
+def test_a_fault_that_costs_every_frame_is_told_once(RE):
+    with LiveAnalysis(LIBRARY, {"align_channel": "Zn"}) as live:
+        RE(scans.scan(), live)
+    (problem,) = live.status.problems
+    assert "no channel 'Zn'" in problem
+    assert "4 more" in problem
+
+
 def test_a_hung_analysis_is_shown_and_its_backlog_waits_on_disk(RE, monkeypatch):
     release, added = threading.Event(), []
     monkeypatch.setattr(solving, "BACKLOG_BYTES", 1 << 20)

@@ -34,6 +34,7 @@ class Calibration:
         self._thumbnails: dict[Frame, Thumbnail] = {}
         self._tracker = DriftTracker()
         self._tracked: dict[FrameKey, Frame] = {}
+        self._tracked_as: Signal | None = None
         self._planes: dict[tuple[tuple[Exposure, ...], NoiseLaw], Plane] = {}
         self.incident = IncidentBeam(options.i0)
         self._signal = options.signal
@@ -119,6 +120,8 @@ class Calibration:
         images = _DriftImages(frames, Conversion(signal, self._options.saturation), self._options.align_channel)
         if final:
             return [(dy, dx) for dy, dx in register(images, np.array([f.energy_ev for f in frames])).tolist()]
+        if signal != self._tracked_as:  # the first frames can mislead about what they are
+            self._tracker, self._tracked, self._tracked_as = DriftTracker(), {}, signal
         for index, frame in enumerate(frames):
             if self._tracked.get(frame.key) is not frame:
                 if frame.key in self._tracked:

@@ -16,6 +16,7 @@ from .thumbnail import Thumbnail
 _PLATEAU_OD = 0.02  # pixels within this optical density of the brightest areas count as empty
 _END_TOLERANCE_EV = 0.5
 _SMALL_REGION = 0.02
+_DIM = 0.9  # a field that nowhere transmits this much is covered, or its I0 is too high
 
 
 class IncidentBeam:
@@ -69,18 +70,20 @@ class IncidentBeam:
 
         if self._spectrum is not None:
             i0 = np.array([spectrum_at(self._spectrum, frame.energy_ev) for frame in frames])
-            scale = counts_per_unit(self._spectrum, frames[0].dwell_s, _median(levels / i0))
-            self.notes = (f"I0 is from the given spectrum, read as {'counts' if scale == 1 else 'kHz'}.",)
+            brightest = _median(levels / i0)
+            scale = counts_per_unit(self._spectrum, frames[0].dwell_s, brightest)
+            unit = "counts" if scale == 1 else "kHz"
+            self.notes = (f"I0 is from the given spectrum, read as {unit}.", *_if_dim(brightest / scale))
             return [Conversion("transmission", own_i0=False, i0=scale * value) for value in i0.tolist()]
         if all(frame.i0 is not None for frame in frames):
+            ratio = _median(levels / [thumbnail.typical_i0 for thumbnail, _ in views])
             if revise:
-                ratio = _median(levels / [thumbnail.typical_i0 for thumbnail, _ in views])
                 # Nothing transmits more than the beam, and no usable field is all darker than a tenth of it.
                 self._monitor_scale = 1.0 if 0.1 < ratio < 1.05 else ratio
             scaled = (
                 "" if self._monitor_scale == 1 else f", times {self._monitor_scale:.3g} to match the brightest area"
             )
-            self.notes = (f"I0 is from the monitor{scaled}.",)
+            self.notes = (f"I0 is from the monitor{scaled}.", *_if_dim(ratio / self._monitor_scale))
             return [Conversion("transmission", i0=self._monitor_scale)] * len(frames)
         self.notes = (f"I0 is from the emptiest {self._region.mean():.0%} of the field.",)
         if self._region.mean() < _SMALL_REGION:
@@ -93,6 +96,15 @@ class IncidentBeam:
 def _registered(thumbnail: Thumbnail, shift_px: tuple[float, float]) -> Floats:
     dy, dx = (float(round(shift / thumbnail.step)) for shift in shift_px)
     return shift_image(thumbnail.readings, (dy, dx)) if dy or dx else thumbnail.readings
+
+
+def _if_dim(transmitted: float) -> tuple[str, ...]:
+    if transmitted >= _DIM:
+        return ()
+    return (
+        f"The brightest area transmits {transmitted:.0%} of I0. If it is empty, I0 is on another scale and every "
+        f"optical density is {-np.log(transmitted):.2f} too high.",
+    )
 
 
 def _median(ratios: Floats) -> float:
@@ -146,11 +158,10 @@ def counts_per_unit(spectrum: I0Spectrum, dwell_s: float | None, brightest: floa
     an empty region, and less where it has none.
     """
     per_khz = None if dwell_s is None else 1e3 * dwell_s
-    if spectrum.unit == "kHz":
-        if per_khz is None:
-            raise InputError("the I0 spectrum is in kHz but the stack gives no dwell time; give I0 in counts per pixel")
-        return per_khz
-    choices = [1.0] if spectrum.unit == "counts" or per_khz is None else [1.0, per_khz]
+    scales = {"counts": 1.0, "kHz": per_khz}
+    choices = [scale for unit, scale in scales.items() if scale and spectrum.unit in (None, unit)]
+    if not choices:
+        raise InputError("the I0 spectrum is in kHz but the stack gives no dwell time; give I0 in counts per pixel")
     # Nothing transmits more than the beam, and a field that is all darker than a tenth of it cannot be analysed.
     possible = [choice for choice in choices if 0.1 < brightest / choice < 1.25]
     if len(possible) == 1 or (possible and brightest / min(possible) > 0.8):
@@ -158,5 +169,6 @@ def counts_per_unit(spectrum: I0Spectrum, dwell_s: float | None, brightest: floa
     if possible:
         raise InputError("the I0 spectrum could be in counts or in kHz; name its unit in a header line of the file")
     raise InputError(
-        f"the stack's brightest areas read {brightest:.3g} times the I0 spectrum; give I0 in counts per pixel"
+        f"the stack's brightest areas read {brightest / choices[0]:.3g} times the I0 spectrum; "
+        "give I0 in counts per pixel, or in kHz at the same flux"
     )

@@ -1,0 +1,53 @@
+"""Refuse before anything moves what would otherwise cost a scan its result."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+
+from beamline_analysis import AnalysisOptions, Library, Stack
+from beamline_analysis.absorbance.calibration import Calibration
+from beamline_analysis.absorbance.incident import spectrum_at
+from beamline_analysis.arrays import Array
+from beamline_analysis.errors import InputError
+from beamline_analysis.frames import check_channels
+from beamline_analysis.lcf.mpis import require_umap
+from beamline_analysis.lcf.normalise import require_normaliser
+from beamline_plans import Beamline
+
+
+def check_fit(library: Library | None, options: AnalysisOptions, planned_ev: Sequence[float]) -> None:
+    """Check that the I0 spectrum and the references serve the planned energies."""
+    energy_ev = np.unique(planned_ev)
+    if options.i0 is not None:
+        for end_ev in energy_ev[[0, -1]]:
+            spectrum_at(options.i0, end_ev)
+    if library is None:
+        return
+    covered = library.covers(energy_ev)
+    fitted_ev = energy_ev[covered] if covered.any() else energy_ev
+    references = library.sample(fitted_ev)
+    if options.fit in ("lasso", "mpis"):
+        require_normaliser(fitted_ev, references)
+    if options.fit == "mpis":
+        require_umap()
+
+
+def check_images(beamline: Beamline, options: AnalysisOptions, channels: Mapping[str, Array]) -> None:
+    """Check the channels that were given or named against the beamline's images."""
+    fields = beamline.setup.describe(beamline.detectors)
+    if fields.shape:
+        check_channels(channels, tuple(fields.shape))
+    if options.align_channel not in (None, *(names := [*(fields.channel_keys or ()), *channels])):
+        raise InputError(
+            f"there is no channel {options.align_channel!r} to align on; the scan has {', '.join(names) or 'none'}"
+        )
+
+
+def check_i0_scale(stack: Stack, options: AnalysisOptions) -> None:
+    """Check the I0 spectrum against readings, which only a simulator has before its scan."""
+    with closing(Calibration(replace(options, align=False, align_channel=None))) as calibration:
+        for frame in stack.frames():
+            calibration.add(frame)
+        calibration.planes(final=True)
