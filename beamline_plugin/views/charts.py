@@ -15,18 +15,28 @@ from .colours import OTHER
 from .scene import Scene, completed_mean, component_colours
 
 Mark = Literal["measured", "current", "coming"]
+_LANE = 1.3  # From one stacked spectrum's zero to the next, in peak heights.
 _KEYS = {"measured": "● measured", "current": "▲ now", "coming": "○ coming"}
 
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """A spectrum. Without a colour it takes that of the text; a label is written at its end."""
+    """A spectrum. Without a colour it takes that of the text.
+
+    One of a stack has a `floor`, the level of its own zero. It is shaded down to that, and has its `label` beside it.
+    """
 
     energy_ev: Floats
     values: Floats
     colour: str | None = None
     style: Literal["line", "faint", "dots"] = "line"
     label: str = ""
+    floor: float | None = None
+
+    @property
+    def label_at(self) -> tuple[float, float]:
+        """Where the label starts: at the end, half a peak above the floor."""
+        return float(self.energy_ev[-1]), (self.floor or 0.0) + 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +58,10 @@ class Chart:
         """Return the ranges of both axes, with room below for the marks and to the right for the labels."""
         energies = [energy for curve in self.curves for energy in curve.energy_ev[[0, -1]]]
         energies += [energy for marked in self.marks.values() for energy in marked]
-        values = np.concatenate([[], *(curve.values for curve in self.curves)])
+        floors = [curve.floor for curve in self.curves if curve.floor is not None]
+        values = np.concatenate([floors, *(curve.values for curve in self.curves)])
         right = 0.07 if any(curve.label for curve in self.curves) else 0.02
-        return _padded(np.array(energies), 0.02, right), _padded(values, 0.14 if self.marks else 0.08, 0.08)
+        return _padded(np.array(energies), 0.02, right), _padded(values, 0.14 if self.marks else 0.05, 0.05)
 
 
 def _padded(values: Floats, below: float, above: float) -> tuple[float, float]:
@@ -93,16 +104,19 @@ def near(energy_ev: Floats, scanned_ev: Sequence[float]) -> slice:
 
 
 def component_chart(snapshot: Snapshot | None) -> Chart | None:
-    """Return the NNMA spectra, numbered and stacked, each scaled to its own peak."""
+    """Return the NNMA spectra, numbered, each scaled to its own peak and standing on its own zero."""
     if snapshot is None or snapshot.nnma is None:
         return None
     curves = []
     for index, (row, colour) in enumerate(zip(snapshot.nnma.spectra, component_colours(snapshot), strict=False)):
-        values = row / (np.nanmax(row) or 1.0) - 1.05 * index
-        curves.append(Curve(snapshot.energy_ev, values, colour, "line", str(index + 1)))
+        floor = -_LANE * index
+        values = floor + row / (np.nanmax(row) or 1.0)
+        curves.append(Curve(snapshot.energy_ev, values, colour, "line", str(index + 1), floor))
         curves.append(Curve(snapshot.energy_ev, values, colour, "dots"))
-    total = len(snapshot.nnma.names)
-    return Chart("NNMA spectra", "", curves, hint=f"first {len(curves) // 2} of {total}" * (2 * total > len(curves)))
+    shown, total = len(curves) // 2, len(snapshot.nnma.names)
+    return Chart(
+        "NNMA spectra", "", curves, hint=f"first {shown} of {total}" if shown < total else "peaks scaled alike"
+    )
 
 
 def mean_chart(snapshot: Snapshot) -> Chart:

@@ -29,12 +29,13 @@ def arrange_map(box: Box, scene: Scene) -> tuple[Box, Box, int]:
     left, top, width, height = box.left, box.top + HEADING, box.width, box.height - HEADING
     longest = max((len(key.name) for key in scene.legend), default=0)
     columns = 3 if longest < 13 else 2
-    above = Box(left, top, width, height - 0.45 - _KEY * -(-len(scene.legend) // columns)).fit(scene.field.aspect)
+    legend_height = _KEY * -(-len(scene.legend) // columns)
+    above = Box(left, top, width, height - 0.45 - legend_height).fit(scene.field.aspect)
     legend_width = min(max(1.25 + 0.085 * longest, 2.2), 0.4 * width)
     beside = Box(left, top, width - legend_width - 0.25, height - 0.33).fit(scene.field.aspect)
     if above.width > beside.width:
-        return above, Box(left, top + above.height + 0.45, max(above.width, 0.8 * width), 0), columns
-    return beside, Box(left + beside.width + 0.25, top, max(legend_width, 4.6 - beside.width), 0), 1
+        return above, Box(left, top + above.height + 0.45, max(above.width, 0.7 * width), legend_height), columns
+    return beside, Box(left + beside.width + 0.25, top, max(legend_width, 4.6 - beside.width), beside.height + 0.33), 1
 
 
 def draw_scene(sheet: Sheet, box: Box, scene: Scene) -> Axes:
@@ -116,8 +117,10 @@ def draw_chart(sheet: Sheet, box: Box, chart: Chart) -> Axes:
             axes.plot(curve.energy_ev, curve.values, "o", color=colour, markersize=3 if len(curve.values) < 40 else 1.5)
         elif curve.style == "line":
             axes.plot(curve.energy_ev, curve.values, color=colour, **(_CASED if curve.colour else {"lw": 1.1}))
+        if curve.floor is not None:
+            axes.fill_between(curve.energy_ev, curve.floor, curve.values, color=curve.colour or MUTED, alpha=0.17, lw=0)
         if curve.label:
-            axes.text(curve.energy_ev[-1], curve.values[-1], f"  {curve.label}", va="center", color=INK, **LITERAL)
+            axes.text(*curve.label_at, f"  {curve.label}", va="center", color=INK, **LITERAL)
     across = axes.get_xaxis_transform()
     for kind, energies in chart.marks.items():
         marker, fill = _MARKS[kind]
@@ -125,7 +128,8 @@ def draw_chart(sheet: Sheet, box: Box, chart: Chart) -> Axes:
             axes.vlines(
                 energies, 0.04, 1, transform=across, colors=INK if kind == "current" else RULE, lw=0.6, zorder=0
             )
-        axes.plot(energies, [0.04] * len(energies), marker, transform=across, mfc=fill, mec=INK, mew=0.7, ms=4)
+        size = 4 if len(energies) < 40 else 1.5
+        axes.plot(energies, [0.04] * len(energies), marker, transform=across, mfc=fill, mec=INK, mew=0.7, ms=size)
     x_limits, y_limits = chart.limits()
     axes.set(xlim=x_limits, ylim=y_limits)
     if not chart.y_label:

@@ -1,6 +1,5 @@
 """The report: one picture of a result, fit for a logbook."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from beamline_plugin.status import Status
@@ -11,8 +10,9 @@ from .drawing import arrange_map, draw_chart, draw_scene, draw_tile
 from .scene import Scene, Tile, compose
 from .sheet import HEADER, LINE, MARGIN, MUTED, RULE, Box, Sheet, band_height, warning_lines, wrap
 
-_WIDTH, _MAIN, _LEFT, _GAP = 14.0, 6.3, 8.6, 0.2
+_WIDTH, _MAIN, _SHORTEST, _LEFT, _GAP = 14.0, 6.3, 5.6, 8.6, 0.2
 _INNER = _WIDTH - 2 * MARGIN
+_FEWEST_IN_A_ROW, _MOST_IN_A_ROW = 4, 8
 
 
 def write_report(path: str | Path, status: Status) -> None:
@@ -21,17 +21,18 @@ def write_report(path: str | Path, status: Status) -> None:
     warnings = warning_lines(status.warnings, _WIDTH)
     notes = wrap([captions.method(status), *(status.snapshot.notes if status.snapshot else ())], _INNER)
     top = HEADER + band_height(warnings)
-    tiles = _arrange(scene, top + _MAIN + 0.15) if scene else []
-    bottom = max((box.top + box.height for box, _, _ in tiles), default=top + _MAIN) + 0.15
+    main = Box(MARGIN, top, _LEFT, _MAIN)
+    legend = arrange_map(main, scene)[1] if scene else main
+    end = max(legend.top + legend.height, top + _SHORTEST)
+    tiles = _arrange(scene, end + 0.15) if scene else []
+    bottom = max((box.top + box.height for box, _, _ in tiles), default=end) + 0.15
     height = bottom + 0.12 + LINE * len(notes) + 0.3
 
     sheet = Sheet.blank(_WIDTH, height)
     sheet.header(status)
     sheet.warnings(HEADER, warnings)
-    main = Box(MARGIN, top, _LEFT, _MAIN)
-    legend = arrange_map(main, scene)[1] if scene else main
     left = legend.left + legend.width + 0.45
-    _draw_charts(sheet, Box(left, top, _WIDTH - MARGIN - left, _MAIN), status, scene)
+    _draw_charts(sheet, Box(left, top, _WIDTH - MARGIN - left, end - top), status, scene)
     if scene is None:
         sheet.heading(main, captions.no_image(status))
     else:
@@ -53,23 +54,26 @@ def _draw_charts(sheet: Sheet, box: Box, status: Status, scene: Scene | None) ->
     if components := component_chart(snapshot):
         charts.append(components)
     height = box.height / len(charts)
+    lows, highs = zip(*(chart.limits()[0] for chart in charts), strict=True)
     for index, chart in enumerate(charts):
-        draw_chart(sheet, Box(box.left, box.top + index * height, box.width, height), chart)
+        axes = draw_chart(sheet, Box(box.left, box.top + index * height, box.width, height), chart)
+        axes.set_xlim(min(lows), max(highs))  # So that an edge is in the same place in each.
 
 
 def _arrange(scene: Scene, top: float) -> list[tuple[Box, Tile, str]]:
-    """Place the small maps in rows, each with the heading of the group that it starts. A group is never split."""
-    groups: dict[str, Sequence[Tile]] = {"Phases": scene.phases, "Checks": scene.checks, "Components": scene.components}
-    total = sum(map(len, groups.values()))
-    columns = max(5, total if total <= 8 else 6, *map(len, groups.values()))
-    width = (_INNER + _GAP) / columns - _GAP
-    height = min(width / scene.field.aspect, 1.5 * width) + 0.55
-    placed, row, column = [], 0, 0
-    for subject, tiles in groups.items():
-        if column + len(tiles) > columns:
-            row, column = row + 1, 0
-        for index, tile in enumerate(tiles):
-            box = Box(MARGIN + column * (width + _GAP), top + 0.3 + row * (height + 0.4), width, height)
-            placed.append((box, tile, "" if index else subject))
-            column += 1
+    """Place the small maps in rows that fill the width, each with the heading of the group that it starts."""
+    groups = {"Phases": scene.phases, "Components": scene.components, "Checks": scene.checks}
+    phases, components, checks = (
+        [(tile, "" if index else subject) for index, tile in enumerate(tiles)] for subject, tiles in groups.items()
+    )
+    rows = [phases + components + checks]
+    if len(rows[0]) > _MOST_IN_A_ROW:  # The checks join the shorter row.
+        rows = [phases, components + checks] if len(phases) >= len(components) else [phases + checks, components]
+    placed = []
+    for row in filter(None, rows):
+        width = (_INNER + _GAP) / max(len(row), _FEWEST_IN_A_ROW) - _GAP
+        height = min(width / scene.field.aspect, _MAIN / 2) + 0.55
+        for column, (tile, subject) in enumerate(row):
+            placed.append((Box(MARGIN + column * (width + _GAP), top + 0.3, width, height), tile, subject))
+        top += height + 0.4
     return placed

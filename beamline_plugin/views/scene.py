@@ -57,15 +57,14 @@ def compose(snapshot: Snapshot | None) -> Scene | None:
     """Reduce and colour a snapshot's maps, or return None if it has no image yet."""
     if snapshot is None or not len(snapshot.images):
         return None
-    if snapshot.lcf:
-        scene = _phase_scene(snapshot.lcf, snapshot.pixel_um)
+    if (lcf := snapshot.lcf) and lcf.provisional and lcf.dominant.max() < 0:
+        scene = _image_scene(snapshot, "No phases yet: ")  # Below the edge, an image says more than an empty map.
+    elif lcf:
+        scene = _phase_scene(lcf, snapshot.pixel_um)
     elif snapshot.nnma:
         scene = _component_scene(snapshot.nnma, snapshot.pixel_um)
     else:
-        image = snapshot.images[snapshot.newest]
-        title = f"{captions.signal_label(snapshot)} at {snapshot.energy_ev[snapshot.newest]:.1f} eV"
-        picture = _tile(title, image, limit=MAP_PIXELS).picture
-        scene = Scene(Field(image.shape, snapshot.pixel_um), title[0].upper() + title[1:], picture)
+        scene = _image_scene(snapshot)
     if not scene.picture[..., 3].all():
         scene = replace(scene, legend=(*scene.legend, Key("masked", None)))
     if snapshot.completed:
@@ -91,7 +90,8 @@ def newest_tile(status: Status) -> Tile | None:
 
 def phase_keys(lcf: PhaseMaps) -> dict[str, Key]:
     """Return the legend of the phases that have a colour, largest first, and under "" that of all the others."""
-    shares = lcf.shares()
+    if not any((shares := lcf.shares()).values()):
+        return {}  # A fit to noise names no phase, and uses up no colour.
     amounts = np.nansum(lcf.weights[:, :: 1 + len(lcf.dominant) // 64], axis=(1, 2))
     ranks = {name: (shares[name], amounts[index]) for index, name in enumerate(lcf.phases) if lcf.present[index]}
     colours = assign_colours(lcf.phases, sorted(ranks, key=ranks.__getitem__, reverse=True))
@@ -118,6 +118,13 @@ def _tile(
     return Tile(title, tint(image, ramp, low, high), ramp, low, high)
 
 
+def _image_scene(snapshot: Snapshot, prefix: str = "") -> Scene:
+    image = snapshot.images[snapshot.newest]
+    title = f"{prefix}{captions.signal_label(snapshot)} at {snapshot.energy_ev[snapshot.newest]:.1f} eV"
+    picture = _tile(title, image, limit=MAP_PIXELS).picture
+    return Scene(Field(image.shape, snapshot.pixel_um), title[0].upper() + title[1:], picture)
+
+
 def _phase_scene(lcf: PhaseMaps, pixel_um: tuple[float, float] | None) -> Scene:
     keys = phase_keys(lcf)
     colours = [keys[name].colour or OTHER if name in keys else OTHER for name in lcf.phases]
@@ -131,13 +138,13 @@ def _phase_scene(lcf: PhaseMaps, pixel_um: tuple[float, float] | None) -> Scene:
         legend.append(Key("unexplained", None, pattern="dotted"))
     # A trace of a phase is scaled against the specimen, so that its noise does not look like a map.
     reach = 0.25 * bounds(thickness)[1]
-    shown = [index for index, name in enumerate(lcf.phases) if name in keys]
+    shown = [lcf.phases.index(name) for name in keys if name]
     phases = [_tile(keys[lcf.phases[i]].name, lcf.weights[i], (NO_SIGNAL, colours[i]), reach=reach) for i in shown]
     spread = np.take_along_axis(lcf.uncertainty, lcf.dominant[None], 0)[0]
     spread = np.where(lcf.dominant >= 0, spread, 0 * lcf.thickness)  # Dark without signal, and NaN where masked.
     checks = _tile("Residual (rms)", lcf.residual, HEAT, reach=0), _tile("Uncertainty", spread, HEAT, reach=0)
     field = Field(lcf.dominant.shape, pixel_um)
-    title = "Phase map" if (labels >= 0).any() else "Phase map: no signal" + " yet" * lcf.provisional
+    title = "Phase map" if (labels >= 0).any() else "Phase map: no signal"
     return Scene(field, title, picture, tuple(legend), lcf.provisional, tuple(phases), checks=checks)
 
 

@@ -14,8 +14,9 @@ from beamline_analysis.snapshot import Caveat, CompletedStack
 from beamline_plugin.status import Status
 from beamline_plugin.views.colours import PALETTE
 from beamline_plugin.views.plots import write_clusters, write_component_count, write_selection
-from beamline_plugin.views.report import write_report
-from beamline_plugin.views.sheet import Sheet
+from beamline_plugin.views.report import _arrange, write_report
+from beamline_plugin.views.scene import compose
+from beamline_plugin.views.sheet import MARGIN, Sheet
 from support.statuses import make_library, make_snapshot, make_status
 
 AWKWARD = [rf"<b>Fe$_{index}\bad$ oxide, ground and pressed on the {index}th day of the run</b>" for index in range(65)]
@@ -72,6 +73,14 @@ def test_unusual_results_fit_the_sheet(tmp_path, texts, snapshot, expected):
     write_report(tmp_path / "report.png", status)
     assert expected in texts
     assert any(status.uid in text for text in texts)
+
+
+@pytest.mark.parametrize("n_phases", [1, 3, 4, 7])
+def test_every_row_of_small_maps_fills_the_width(n_phases):
+    placed = _arrange(compose(make_snapshot(list("abcdefg"), range(n_phases))), 0)
+    assert len(placed) == 2 * n_phases + 2
+    ends = {box.top: box.left + box.width for box, _, _ in placed}
+    np.testing.assert_allclose(list(ends.values()), 14 - MARGIN)
 
 
 def test_a_scan_without_a_result_still_reports_why(tmp_path, texts):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from skimage.color import rgb2lab
 
 from beamline_plugin.views import captions
-from beamline_plugin.views.charts import place_chart, reference_chart
+from beamline_plugin.views.charts import component_chart, place_chart, reference_chart
 from beamline_plugin.views.colours import OTHER, PALETTE, assign_colours
 from beamline_plugin.views.images import Field, shrink, thin
 from beamline_plugin.views.scene import MAP_PIXELS, compose
@@ -83,6 +83,28 @@ def test_the_map_shows_phase_thickness_empty_and_masked_pixels():
     assert scene.picture[0, 5].tolist() == [0, 0, 0, 255]
     assert scene.picture[1, 0, 3] == 0
     assert [key.name for key in scene.legend[2:]] == ["no signal", "masked"]
+
+
+def test_the_small_maps_follow_the_legend():
+    scene = compose(make_snapshot(("a", "b", "c"), (2, 2, 2, 0, 0, 1)))
+    assert [tile.title for tile in scene.phases] == [key.name for key in scene.legend[:3]] == ["c", "a", "b"]
+
+
+def test_a_fit_without_signal_names_no_phase_and_yields_to_the_image_until_it_is_determined():
+    early, late = make_snapshot(n_frames=2), make_snapshot()
+    early.lcf.dominant[:] = late.lcf.dominant[:] = -1
+    assert compose(early).title == "No phases yet: fluorescence / I0 at 7104.0 eV"
+    assert compose(late).title == "Phase map: no signal"
+    assert colours(early) == colours(late) == {}
+
+
+def test_stacked_spectra_keep_to_their_own_lanes():
+    chart = component_chart(make_snapshot(list("abc"), range(3)))
+    lines = [curve for curve in chart.curves if curve.label]
+    assert [curve.label for curve in lines] == ["1", "2", "3"]
+    assert chart.limits()[1][0] < lines[-1].floor
+    for upper, lower in itertools.pairwise(lines):
+        assert upper.values.min() >= upper.floor > lower.values.max() + 0.2
 
 
 def test_unexplained_pixels_are_dotted_and_keep_their_colour():

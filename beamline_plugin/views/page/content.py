@@ -1,6 +1,7 @@
 """What the page shows for a status, made once however many browsers are watching."""
 
 import logging
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -80,7 +81,7 @@ class Studio:
             "header": FRAGMENTS.header(status),
             "warnings": FRAGMENTS.warnings(status),
             "footer": FRAGMENTS.footer(status),
-            "layout": FRAGMENTS.layout(shown, len(tiles)),
+            "layout": FRAGMENTS.layout(shown, len(tiles), _columns(len(tiles), scene.field.aspect) if scene else 1),
             "map-title": FRAGMENTS.map_title(shown, status),
             "legend": FRAGMENTS.legend(shown),
             "references-title": FRAGMENTS.chart_title(references),
@@ -89,3 +90,13 @@ class Studio:
         for index in range(MAX_TILES):
             html[f"tile-{index}"] = FRAGMENTS.tile(tiles[index]) if index < len(tiles) else ""
         return Content(status, shown, tiles, references, components, html)
+
+
+def _columns(n_tiles: int, aspect: float) -> int:
+    """Return the number of columns that makes the small maps largest."""
+
+    def width(columns: int) -> float:
+        # In units of the panel's width, its height is about 1.55 and a map's two captions take 0.11.
+        return min(1 / columns, (1.55 / math.ceil(n_tiles / columns) - 0.11) * aspect)
+
+    return max(range(1, n_tiles + 1), key=width, default=1)

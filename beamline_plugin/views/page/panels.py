@@ -60,6 +60,7 @@ class ChartPanel:
         self.plot.add_layout(_axis("energy (eV)", 4), "below")
         self.plot.add_layout(self._y_axis, "left")
         glyphs = {
+            "areas": models.Patches(fill_color="colour", fill_alpha=0.16, line_color=None),
             "lines": models.MultiLine(line_color="colour", line_width="width", line_join="round"),
             "dots": models.Scatter(marker="marker", size="size", fill_color="fill", line_color="colour"),
             "labels": models.Text(text_color=_TEXT, text_font_size="12px", text_baseline="middle", x_offset=7),
@@ -78,7 +79,9 @@ class ChartPanel:
             span.update(start=start, end=end)
         self._y_axis.update(axis_label=chart.y_label, visible=bool(chart.y_label))
         for kind, columns in _columns(chart).items():
-            self._sources[kind].data = columns
+            source = self._sources[kind]
+            if any(map(len, (*columns.values(), *source.data.values()))):  # Even an empty table costs a message.
+                source.data = columns
 
 
 def _axis(label: str, n_ticks: int) -> models.LinearAxis:
@@ -106,6 +109,11 @@ def _stroke(curve: Curve) -> tuple[str, float]:
     )
 
 
+def _area(curve: Curve) -> tuple[Array, Array, str]:
+    xs, ys = curve.energy_ev, np.nan_to_num(curve.values, nan=curve.floor or 0.0)
+    return np.r_[xs[0], xs, xs[-1]], np.r_[curve.floor, ys, curve.floor], curve.colour or _TEXT
+
+
 def _joined(lines: Sequence[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
     """Join the lines that look alike, with NaN between them, since each array costs two websocket frames."""
     looks: dict[tuple[Any, ...], list[Array]] = {}
@@ -120,10 +128,11 @@ def _columns(chart: Chart) -> dict[str, dict[str, Any]]:
     lines: list[tuple[Any, ...]] = []
     dots: list[tuple[Any, ...]] = []
     for kind, energies in chart.marks.items():
-        marker, size = ("triangle", 11.0) if kind == "current" else ("circle", 5.0)
+        marker, size = ("triangle", 11.0) if kind == "current" else ("circle", 5.0 if len(energies) < 40 else 2.0)
         dots += [(energy, foot, marker, size, _PANEL if kind == "coming" else _TEXT, _TEXT) for energy in energies]
         if kind == "current" or len(energies) < 40:
             lines += [([energy] * 2, [foot, high], _TEXT if kind == "current" else "#2A313D", 1) for energy in energies]
+    dots.sort(key=lambda dot: dot[2] == "triangle")  # The current energy stays on top of its neighbours.
     for curve in chart.curves:
         colour, size = curve.colour or _TEXT, 4.5 if len(curve.values) < 40 else 2
         if curve.style == "dots":
@@ -131,8 +140,10 @@ def _columns(chart: Chart) -> dict[str, dict[str, Any]]:
             dots += [(x, y, "circle", size, colour, colour) for x, y in points]
         else:
             lines.append((curve.energy_ev, curve.values, *_stroke(curve)))
-    labels = [(curve.energy_ev[-1], curve.values[-1], curve.label) for curve in chart.curves if curve.label]
+    labels = [(*curve.label_at, curve.label) for curve in chart.curves if curve.label]
+    areas = [_area(curve) for curve in chart.curves if curve.floor is not None]
     return {
+        "areas": _table(("xs", "ys", "colour"), _joined(areas)),
         "lines": _table(("xs", "ys", "colour", "width"), _joined(lines)),
         "dots": _table(("x", "y", "marker", "size", "fill", "colour"), dots),
         "labels": _table(("x", "y", "text"), labels),
