@@ -27,28 +27,41 @@ from tests.support.browser import FrameGate, Tab, chromium
 from .harness import Row, best_time
 
 N_ENERGIES = 16
-# The mean spectrum has a dot for each frame, and is sent in the same update as the maps.
+LOADING_S = 2  # Chromium works on for a while after a page has loaded, which is no part of a frame's delay.
+# The mean spectrum has a dot for each frame, and is sent in the same update as the maps. Polling for it with
+# animation frames would keep the browser busy, on the cores that the analysis needs.
 PAINTED_AT = """async (n) => {
     const dots = Bokeh.documents[0].get_model_by_name("spectrum-dots")
-    while (dots.data.x.length < n) await new Promise(requestAnimationFrame)
+    while (dots.data.x.length < n) await new Promise((changed) => dots.properties.data.change.connect(changed))
     for (const _ of [0, 1]) await new Promise(requestAnimationFrame)
     return Date.now() / 1000
+}"""
+RECEIPTS_ONLY = """() => {
+    const board = Bokeh.documents[0].get_model_by_name("board")
+    Bokeh.documents[0].apply_json_patch = ({events}) => {
+        if (events.some((event) => event.model?.id === board.id)) board.tags = [board.tags[0] + 1]
+    }
 }"""
 
 
 def run() -> Iterator[Row]:
     """Time the views on the simulated `fe` specimen."""
     with chromium() as browser, tempfile.TemporaryDirectory() as folder:
-        _scan_time(browser, 0)  # Compiles the solver.
+        _paced_scan("warm-up", browser, 0)  # Compiles the solver.
         for size in (160, 2048):
             delays, solving, status = _delays(browser, size)
-            note = f"median, of which the analysis took {statistics.median(solving):.2f} s; longest {max(delays):.2f} s"
+            worst = delays.index(max(delays))
+            note = (
+                f"median, of which the analysis took {statistics.median(solving):.2f} s; the longest, frame "
+                f"{worst + 1} of {N_ENERGIES}, took {delays[worst]:.2f} s and its analysis {solving[worst]:.2f} s"
+            )
             yield Row(f"Frame end to painted page, {size} x {size}", statistics.median(delays), note=note)
             yield Row(
                 f"Report, {size} x {size}", best_time(partial(write_report, Path(folder, "report.png"), status), 2)
             )
-        yield Row("Paced scan, no browser", _scan_time(browser, 0))
-        yield Row("Paced scan, five browsers", _scan_time(browser, 5), note="one stalled; all on the scan's machine")
+        yield _paced_scan("no browser", browser, 0)
+        yield _paced_scan("five browsers, one stalled, served but not painting", browser, 5, paint=False)
+        yield _paced_scan("five browsers, one stalled, painting on the scan's cores", browser, 5)
 
 
 def _plan(sim: SimBeamline) -> Any:
@@ -66,6 +79,7 @@ def _delays(browser: Any, size: int) -> tuple[list[float], list[float], Status]:
     solved_at: dict[int, float] = {}
     with LiveAnalysis(sim.library) as live, serve(lambda: live.status, 0) as page, ThreadPoolExecutor(1) as prompt:
         tab = Tab(browser, page.url, (1920, 1080))
+        time.sleep(LOADING_S)
         live.subscribe(lambda new: new.snapshot and solved_at.setdefault(len(new.snapshot.images), time.time()))
         engine.subscribe(live)
         engine.subscribe(gate)
@@ -78,19 +92,37 @@ def _delays(browser: Any, size: int) -> tuple[list[float], list[float], Status]:
         return delays, [solved_at[n] - ended for n, ended in enumerate(gate.ended_at, 1)], live.wait()
 
 
-def _scan_time(browser: Any, n_browsers: int) -> float:
-    """Return the wall time of a scan that is paced to about two frames a second."""
+def _paced_scan(label: str, browser: Any, n_browsers: int, paint: bool = True) -> Row:
+    """Time a scan that is paced to about two frames a second, and the server's thread during it.
+
+    Browsers that do not `paint` give a receipt for each update and drop it, so the scan pays about what it would if they
+    were in another room. Lowering their priority instead would starve them, and so spare the server its work.
+    """
     sim, engine = SimBeamline("fe", speed=2000), RunEngine(context_managers=[])
-    with LiveAnalysis(sim.library) as live, serve(lambda: live.status, 0) as page:
+    server_s: list[float] = []
+
+    def get_status() -> Status:
+        server_s.append(time.thread_time())  # The server calls this on its own thread, many times a second.
+        return live.status
+
+    with LiveAnalysis(sim.library) as live, serve(get_status, 0) as page:
         tabs = [Tab(browser, page.url) for _ in range(n_browsers)]
+        time.sleep(LOADING_S * bool(tabs))
+        for tab in () if paint else tabs:
+            tab.page.evaluate(RECEIPTS_ONLY)
         for tab in tabs[:1]:
             debugger = tab.page.context.new_cdp_session(tab.page)
             debugger.send("Debugger.enable")
             debugger.send("Debugger.pause")
         engine.subscribe(live)
-        seconds = best_time(partial(engine, _plan(sim)), 1, warm_up=False)
-        for tab in tabs[1:]:
+        plan = _plan(sim)
+        server_s.clear()
+        seconds = best_time(partial(engine, plan), 1, warm_up=False)
+        busy_s = server_s[-1] - server_s[0] if server_s else 0.0
+        updates = [tab.model("board", "m.tags[0]") for tab in tabs[1:]]
+        for tab in tabs[1:] if paint else ():
             tab.wait_for("#header", "finished")
         for tab in tabs:
             tab.page.close()
-    return seconds
+    note = f"the server worked for {busy_s:.2f} s, and sent {sum(updates)} updates to the other four" if tabs else ""
+    return Row(f"Paced scan, {label}", seconds, note=note)
