@@ -13,6 +13,7 @@ from itertools import pairwise
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import entrypoints
 from threadpoolctl import ThreadpoolController
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -21,6 +22,10 @@ Result = TypeVar("Result")
 
 THREAD_NAME = "beamline-compute"
 _THREADS: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]  # the usable cores, unless set
+
+# numba imports its extensions at the first call of a kernel, outside its lock. A second thread would compile meanwhile,
+# and could meet half-filled tables.
+entrypoints.init_all()
 
 
 def kernel(function: Function) -> Function:

@@ -91,7 +91,7 @@ class Sample:
     def noise_scale(self, counts_photons: bool) -> float:
         """Return the factor that `variance` lacks, such as a camera's gain, from the scatter that no phase explains."""
         frames, pixels = self.complete
-        n_frames = np.count_nonzero(frames)
+        n_frames = int(frames.sum())
         chosen = np.flatnonzero(pixels)[:: pixels.sum() // max(_NOISE_READINGS // max(n_frames, 16), 20 * n_frames) + 1]
         if not n_frames or chosen.size < 10 * n_frames:
             return 1.0

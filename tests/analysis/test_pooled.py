@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from beamline_analysis import Analysis, AnalysisOptions, Library, analyze, read_stack
+from beamline_analysis import Analysis, AnalysisOptions, Library, Stack, analyze, read_stack
 from beamline_analysis.adaptive import next_energy
 from support import toy
 
@@ -39,6 +39,23 @@ def test_one_small_grain_is_found_in_an_image_far_larger_than_the_sample():
     snapshot = analyze(toy.fluorescence(truth, counts=2000), LIBRARY, OPTIONS)
     assert (snapshot.lcf.dominant[20:23, 30:33] == 3).all()
     assert np.count_nonzero(snapshot.lcf.dominant == 3) < 30
+
+
+def test_a_thin_film_beside_a_thick_particle_keeps_its_phase():
+    truth = np.zeros((5, 48, 70))
+    truth[4, :, :35], truth[1, :, 35:] = 1, 0.08
+    assert (analyze(toy.fluorescence(truth), LIBRARY, OPTIONS).lcf.dominant[:, 37:] == 1).mean() > 0.95
+
+
+def test_exact_references_show_a_phase_that_is_dilute_everywhere():
+    truth = np.array([0, 0.03, 0, 0, 0.97])[:, None, None] * toy.weights().sum(axis=0)
+    lcf = analyze(Stack(toy.ENERGY_EV, 1000 * toy.clean(truth)), LIBRARY, OPTIONS).lcf
+    np.testing.assert_allclose(lcf.weights, 1000 * truth, atol=1)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_few_counts_are_no_missing_phase(seed):
+    assert "missing-phase" not in codes(analyze(toy.fluorescence(counts=5, seed=seed), LIBRARY, OPTIONS))
 
 
 def test_a_sloping_background_is_fitted():

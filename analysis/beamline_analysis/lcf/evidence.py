@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import Floats
 from ..library import Library
-from ..solver import solve_nonnegative
+from ..solver import nnls, solve_nonnegative
 from .model import background_terms
 from .pools import Pools
 from .tolerance import error_covariance, reference_sizes
@@ -18,6 +18,9 @@ _USUAL_OFFSET = 7e-5  # of the energy
 _OWN_ERROR = 0.3  # of a reference's error, which each pool has to itself, as from its thickness
 _MISFIT_RANGE = 6.0
 _WORST_LIBRARY = 15.0**2  # times the least variance; references that are further off are not this specimen's
+_BEST_LIBRARY = 1e-3**2  # times the usual variance; about the rounding of the data
+_LEAST_SPARE = 2  # degrees of freedom
+_CHANCE = 20.0
 _FOREIGN = 1.5  # times the usual misfit
 _PRICE_OF_A_REFERENCE = 14.0  # in chi-square
 _PRICE_OF_A_WEIGHT = 1.0
@@ -51,8 +54,10 @@ class Evidence:
         energy_ev = pools.energy_ev
         self._sizes = reference_sizes(library)
         self._usual_steps = _USUAL_OFFSET * energy_ev.mean() / OFFSET_STEP_EV
-        whiten = np.linalg.inv(np.linalg.cholesky(error_covariance(library, energy_ev)))
-        axes = np.linalg.qr(whiten @ background_terms(library, energy_ev).T)[0]
+        self._pools, self._background = pools, background_terms(library, energy_ev)
+        self._covariance = error_covariance(library, energy_ev)
+        whiten = np.linalg.inv(np.linalg.cholesky(self._covariance))
+        axes = np.linalg.qr(whiten @ self._background.T)[0]
         self._project = np.array([whiten - axes[:, :n] @ axes[:, :n].T @ whiten for n in (1, 2)])
         self._data = self._project @ pools.spectra
         spectra = library.sample(energy_ev, OFFSET_STEP_EV * np.arange(-MAX_OFFSET_STEPS, MAX_OFFSET_STEPS + 1))
@@ -70,15 +75,31 @@ class Evidence:
         """Size the errors from the best fit there is: measured specimens often misfit by several times the least."""
         residual = best.residual[0]
         excess = (np.mean(residual**2, axis=0) - self.counting_noise) / self.tolerance(1)
-        self.usual = max(float(np.median(excess)), 1)
+        bright = ~self._pools.faint
+        self.usual = max(float(np.median(excess[bright])), 1)
         # Real misfit varies from pool to pool, so a foreign phase must stand well above that of the best clear pools.
-        clear = self.counting_noise / self.power <= np.median(self.counting_noise / self.power)
+        clear = bright & (self.counting_noise / self.power <= np.median((self.counting_noise / self.power)[bright]))
         least = np.quantile((excess * self.tolerance(1) / self.power)[clear], 0.25)
         self.explicable = float(np.clip(1 + _MISFIT_RANGE * (least - 1), 1, _WORST_LIBRARY))
         # A pool of a phase that the library lacks would drag the offset, so it has little say.
         foreign = (excess - _FOREIGN * self.usual).clip(0) * len(residual)
         self._noise = self.tolerance(_OWN_ERROR**2 + self.usual - 1) + foreign * self.power
+        # References that prove far better than usual leave no room to pass a minor phase off as their error.
+        if (error := self._error_at_most(best)) < 1:
+            self.usual, self._noise = error, self.tolerance(_OWN_ERROR**2 * error)
         self._costs = {}
+
+    def _error_at_most(self, best: Fits) -> float:
+        """Return a generous bound on the variance of the references' error, from what the whole library leaves."""
+        residual = best.residual[0]
+        # The background and the offset take three degrees of freedom.
+        spare = len(residual) - 3 - np.count_nonzero(best.weights[0], axis=0)
+        if np.median(spare) < _LEAST_SPARE:
+            return 1.0
+        misfit = np.sum(residual**2, axis=0) / (spare.clip(1) * self.power)
+        worst = np.quantile(misfit[~self._pools.faint], 0.9)
+        # Pools share their error, so only `spare` numbers vouch for it, and few may be small by chance.
+        return max(float(worst * (2 + (_CHANCE / np.median(spare)) ** 2)), _BEST_LIBRARY)
 
     def tolerance(self, error: float) -> Floats:
         """Return the variance of each pool's readings if the references' error has this variance."""
@@ -96,6 +117,16 @@ class Evidence:
         weights = solve_nonnegative(bases @ bases.mT, linear, group=np.arange(len(bases)).repeat(n_pools))
         weights = weights.reshape(n_terms, -1, n_pools).transpose(1, 0, 2)
         return Fits(weights, data - bases.mT @ weights)
+
+    def exact_misfit(self, hypothesis: Hypothesis, pool: int) -> float:
+        """Return one pool's chi-square under its own noise at each energy, which `fit` takes as even."""
+        covariance = self.explicable * self.power[pool] * self._covariance + np.diag(self._pools.noise[:, pool])
+        whiten = np.linalg.inv(np.linalg.cholesky(covariance))
+        axes = np.linalg.qr(whiten @ self._background[: 1 + hypothesis.slope].T)[0]
+        project = whiten - axes @ axes.T @ whiten
+        basis = self._spectra[sorted(hypothesis.references), MAX_OFFSET_STEPS + hypothesis.offset_steps] @ project.T
+        data = project @ self._pools.spectra[:, pool]
+        return float(np.sum((data - nnls(basis, data) @ basis) ** 2))
 
     def costs(self, hypotheses: Sequence[Hypothesis]) -> Floats:
         """Return the cost of each hypothesis; a difference of 2 is a factor of e in probability."""

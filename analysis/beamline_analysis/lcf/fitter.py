@@ -151,7 +151,8 @@ def _abundance(model: PhaseModel) -> Floats:
     if model.findings is None:
         return np.full(model.present.sum(), 1 / model.present.sum())
     weights = model.findings.weights[model.present]
-    pixels = (weights / (weights.sum(axis=0) + 1e-300)) @ model.findings.pools.size + 1
+    # The mixtures of faint pools are mostly noise, which would make rare phases seem common.
+    pixels = (weights / (weights.sum(axis=0) + 1e-300)) @ (model.findings.pools.size * ~model.findings.pools.faint) + 1
     return np.asarray(pixels / pixels.sum())
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import Floats, Mask
 from ..library import Library
-from .evidence import MAX_OFFSET_STEPS, OFFSET_STEP_EV, Evidence, Fits, Hypothesis
+from .evidence import MAX_OFFSET_STEPS, OFFSET_STEP_EV, Evidence, Hypothesis
 from .model import Findings, PhaseModel
 from .pools import Pools
 from .tolerance import error_covariance, reference_sizes
@@ -106,26 +106,30 @@ def _findings(evidence: Evidence, search: _Moves, pools: Pools, best: Hypothesis
         if gone and new and margins[index] < _RIVAL_COST:
             rivals[min(gone)] = min(new)
     weights = evidence.library_weights(best, evidence.fit([best]))
-    anything = evidence.fit([Hypothesis(search.everything, best.offset_steps, search.may_slope)])
+    anything = Hypothesis(search.everything, best.offset_steps, search.may_slope)
     return Findings(
         pools,
         present=model.present,
         weights=weights,
         offset_ev=model.offset_ev,
-        unexplained=_unexplained(anything, evidence.tolerance(evidence.explicable))
-        & (pools.size >= _MIN_UNEXPLAINED_PIXELS),
+        unexplained=_unexplained(evidence, anything, ~pools.faint) & (pools.size >= _MIN_UNEXPLAINED_PIXELS),
         library_error=_library_error(model, pools, weights),
         doubt=doubt,
         rivals=tuple(sorted(rivals.items())),
     )
 
 
-def _unexplained(fits: Fits, tolerance: Floats) -> Mask:
-    """Return the pools that misfit the whole library by more than noise and imperfect references allow."""
-    weights, residual = fits.weights[0], fits.residual[0] / np.sqrt(tolerance)
+def _unexplained(evidence: Evidence, anything: Hypothesis, clear: Mask) -> Mask:
+    """Return the `clear` pools that misfit the whole library by more than noise and imperfect references allow."""
+    fits = evidence.fit([anything])
+    weights, residual = fits.weights[0], fits.residual[0] / np.sqrt(evidence.tolerance(evidence.explicable))
+    residual *= clear
     misfit = np.sum(residual**2, axis=0)
     spare = (len(residual) - 2 - np.count_nonzero(weights, axis=0)).clip(1)
-    plain = misfit > spare + 3 * np.sqrt(2 * spare) + 4
+    limit = spare + 3 * np.sqrt(2 * spare) + 4
+    # At low counts, uneven noise alone can pass the limit.
+    suspects = np.flatnonzero(misfit > limit).tolist()
+    plain = [pool for pool in suspects if evidence.exact_misfit(anything, pool) > limit[pool]]
     # Pools that misfit in the same way, and more than half as much, hold the same foreign phase.
     return np.asarray((residual[:, plain].T @ residual > 0.6 * misfit[plain, None]).any(axis=0))
 

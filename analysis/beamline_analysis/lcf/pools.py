@@ -4,15 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Floats
+from ..arrays import Floats, Ints, Mask
 from ..components.kmeans import kmeans
 from ..sample import Sample
 
 _N_POOLS = 24
+_N_FAINT_POOLS = 3
+_FAINT_POOL_PIXELS = 100
 _N_DIRECTIONS = 6
 _CLUSTERED_PIXELS = 2500
 _SIGNIFICANT = 5  # standard deviations
-_FAINT = 0.15  # of the bright pixels' signal; fainter ones count only if their own spectrum is clear
+_FAINT = 0.15  # of the bright pixels' signal; fainter ones are pooled apart, unless their own spectrum is clear
 _MISALIGNED_PX = 0.15  # what registration leaves
 _MISALIGNED_SHARE = 0.05  # of the whole drift, for the motion within frames and of blank ones
 _CLEAR = 25  # standard deviations
@@ -32,6 +34,8 @@ class Pools:
         The number of pixels in each.
     noise : (frame, pool) array
         The variance of each mean.
+    faint : (pool,) bool array
+        The pools of pixels that are each too faint to show their phase.
     """
 
     energy_ev: Floats
@@ -39,6 +43,7 @@ class Pools:
     variance: Floats
     size: Floats
     noise: Floats
+    faint: Mask
 
 
 def pool(energy_ev: Floats, sample: Sample, noise_scale: float, drift_px: float, seed: int) -> Pools | None:
@@ -64,12 +69,17 @@ def pool(energy_ev: Floats, sample: Sample, noise_scale: float, drift_px: float,
     if not significant.any():
         return None
     bright = np.quantile(power[significant], 0.9)
-    chosen = np.flatnonzero(significant & ((power > _FAINT**2 * bright) | (power > _CLEAR**2 * noise)))
-    shapes = (guide[:, chosen] / np.sqrt(power[chosen])).T
-    centres, _ = kmeans(shapes[:: len(chosen) // _CLUSTERED_PIXELS + 1], min(_N_POOLS, len(chosen)), seed)
-    labels = ((centres**2).sum(axis=1) / 2 - shapes @ centres.T).argmin(axis=1)
+    clear = significant & ((power > _FAINT**2 * bright) | (power > _CLEAR**2 * noise))
+    faint = significant & ~clear & ~unlike
+    shapes = (guide / np.sqrt(power + 1e-30)).T
+    labels = np.full(len(power), -1)
+    labels[clear] = _group(shapes[clear], _N_POOLS, seed)
+    # Faint pixels would spend the pools on their noise, so they get a few of their own: a thin film may be a phase.
+    if n_faint := min(_N_FAINT_POOLS, int(faint.sum()) // _FAINT_POOL_PIXELS):
+        labels[faint] = _N_POOLS + _group(shapes[faint], n_faint, seed)
 
-    labels = np.unique(labels, return_inverse=True)[1]
+    chosen = np.flatnonzero(labels >= 0)
+    numbers, labels = np.unique(labels[chosen], return_inverse=True)
     size = np.bincount(labels).astype(float)
     members = np.zeros((len(power), len(size)), np.float32)
     members[chosen, labels] = 1
@@ -80,4 +90,11 @@ def pool(energy_ev: Floats, sample: Sample, noise_scale: float, drift_px: float,
     sorted_noise = (unlike @ members / size) ** 2 * len(project) / len(energy_ev)
     # The pixels on one flank of the particles would make a little drift look like a phase.
     misalignment = (_MISALIGNED_PX + _MISALIGNED_SHARE * drift_px) ** 2 * (slope_y**2 + slope_x**2)
-    return Pools(energy_ev, spectra, variance, size, variance * (1 / size + sorted_noise) + misalignment)
+    mean_noise = variance * (1 / size + sorted_noise) + misalignment
+    return Pools(energy_ev, spectra, variance, size, mean_noise, numbers >= _N_POOLS)
+
+
+def _group(shapes: Floats, n_groups: int, seed: int) -> Ints:
+    """Label each row of `shapes` by k-means on some of them."""
+    centres, _ = kmeans(shapes[:: len(shapes) // _CLUSTERED_PIXELS + 1], min(n_groups, len(shapes)), seed)
+    return np.asarray(((centres**2).sum(axis=1) / 2 - shapes @ centres.T).argmin(axis=1))

@@ -39,11 +39,12 @@ def unexplained_pixels(model: PhaseModel, weights: Floats, has_signal: Mask) -> 
         return marked
     # One pixel is too noisy to show a misfit of a few percent, so it is judged by the company it keeps.
     references, spectra = _whitened(model, model.findings.pools)
-    shapes = nnls(references, spectra).T @ references
+    clear = ~model.findings.pools.faint
+    shapes = nnls(references, spectra[:, clear]).T @ references
     likeness = shapes / (np.linalg.norm(shapes, axis=1, keepdims=True) + 1e-300) @ references.T
     for y in range(len(marked)):
         nearest = (weights[model.present, y].T @ likeness.T).argmax(axis=1)
-        marked[y] = model.findings.unexplained[nearest] & has_signal[y]
+        marked[y] = model.findings.unexplained[clear][nearest] & has_signal[y]
     return marked
 
 
