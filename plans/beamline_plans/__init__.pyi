@@ -12,6 +12,7 @@ from .hooks import Recentre as Recentre
 from .loop import Progress as Progress
 from .metadata import StackMetadata as StackMetadata
 from .moves import ScanError as ScanError
+from .nesting import nest_monitors as nest_monitors
 from .rasters import FlyRows as FlyRows
 from .rasters import Grid as Grid
 from .rasters import PointRaster as PointRaster

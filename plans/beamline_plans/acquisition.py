@@ -22,6 +22,7 @@ from .moves import ScanError, is_out_of_reach, move, name_of, with_timeout
 from .nesting import nested
 from .setup import Setup
 from .shot import Hook, Image, Shot
+from .staging import Staging
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +44,7 @@ class Acquisition:
         self.detectors, self.mono, self.setup, self.stack = list(detectors), mono, setup, stack
         self.interruptions = Interruptions(self._shut_now)
         self.events = Events(self.interruptions)
+        self._staging = Staging([] if setup.stub.stages_detectors else detectors)
         self._uid = ""
         self._began = 0.0
         self._offset_um = np.zeros(2)
@@ -69,8 +71,7 @@ class Acquisition:
             **self.stack.to_start(),
             **md,
         }
-        plan = bpp.run_wrapper(opened(), md=start)
-        plan = bpp.stage_wrapper(plan, [] if self.setup.stub.stages_detectors else self.detectors)
+        plan = self._staging.around(bpp.run_wrapper(opened(), md=start))
         yield from self.interruptions.watch(bpp.subs_wrapper(plan, {"start": [note_uid], "all": [self.events]}))
         return self._uid
 
@@ -125,6 +126,7 @@ class Acquisition:
         yield from self._move_energy(shot.energy_ev)
         for hook in setup.before_image:
             yield from self._hook(hook, shot)
+        yield from self._staging.take_back()
         readback_ev = yield from self._read_energy(shot.energy_ev)
         image = yield from self._expose(shot)
         try:
@@ -185,7 +187,7 @@ class Acquisition:
         return float((yield from bps.rd(self.mono, default_value=default_ev / scale))) * scale
 
     def _hook(self, hook: Hook, shot: Shot) -> MsgGenerator[Any]:
-        return nested(hook(shot), {})
+        return self._staging.lend(nested(hook(shot), {}))
 
     def _check_keys(self) -> None:
         """Stop after the first frame, and not after a night, if the analysis could not find its data."""

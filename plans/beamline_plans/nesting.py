@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import bluesky.preprocessors as bpp
-from bluesky.utils import Msg, MsgGenerator
+from bluesky.utils import IllegalMessageSequence, Msg, MsgGenerator
 
 from beamline_analysis.errors import InputError
 
@@ -35,7 +35,36 @@ def nested(plan: MsgGenerator[Any], md: Mapping[str, Any]) -> MsgGenerator[tuple
     return result, uids[-1] if uids else None
 
 
+def nest_monitors(plan: MsgGenerator[Any]) -> MsgGenerator[Any]:
+    """Send each monitor to the innermost open run, where Bluesky's `SupplementalData` sends them all to the outermost.
+
+    Examples
+    --------
+    ``RE.preprocessors.append(sd); RE.preprocessors.append(nest_monitors)``
+    """
+    open_runs: list[Any] = []
+
+    def route(message: Msg) -> Msg:
+        if message.command == "open_run":
+            open_runs.append(message.run)
+        elif message.command == "close_run" and message.run in open_runs:
+            open_runs.remove(message.run)
+        elif message.command in ("monitor", "unmonitor") and message.run is None and open_runs:
+            return message._replace(run=open_runs[-1])
+        return message
+
+    return (yield from bpp.msg_mutator(plan, route))
+
+
 def _noting(message: Msg, note: Callable[[str], None]) -> MsgGenerator[Any]:
-    uid = yield message
+    try:
+        uid = yield message
+    except IllegalMessageSequence as error:
+        if "already monitored" not in str(error):
+            raise
+        raise InputError(
+            "the profile's monitors cannot follow a run that is nested in the stack's; after the SupplementalData, "
+            "add RE.preprocessors.append(beamline_plans.nest_monitors)"
+        ) from error
     note(uid)
     return uid

@@ -5,8 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import bluesky.plan_stubs as bps
+import bluesky.plans as bp
 import numpy as np
 import pytest
+from bluesky import SupplementalData
 from ophyd import Signal
 from ophyd.sim import SynAxis, SynSignal
 
@@ -20,6 +22,7 @@ from beamline_plans import (
     ZonePlate,
     dry_run,
     energy_stack,
+    nest_monitors,
     repeated_stacks,
 )
 from beamline_plugin.simulated import simulated_beamline
@@ -121,6 +124,19 @@ def test_the_example_ties_each_inner_run_to_its_frame(RE, documents):
     assert inner[1]["energy_stack_frame"] == {"run": outer["uid"], "frame_number": 1, "requested_ev": 7127}
     assert len(documents.events(run=inner[1]["uid"])) == 24
     assert len(documents.events("ring")) == 3
+
+
+def test_the_profiles_monitors_follow_inner_runs(RE, documents):
+    sim = SimBeamline(small_specimen())
+    setup = Setup(image=lambda shot: bp.count([sim.detector]))
+    RE.preprocessors.append(SupplementalData(monitors=[sim.ring_current]))
+    with pytest.raises(InputError, match="nest_monitors"):
+        RE(energy_stack([sim.detector], sim.mono, [700], setup=setup))
+    documents.clear()
+    RE.preprocessors.append(nest_monitors)
+    uids = RE(energy_stack([sim.detector], sim.mono, [700, 701], setup=setup))
+    assert [d["run_start"] for d in documents.named("descriptor") if "monitor" in d["name"]] == list(uids)
+    assert documents.column("image_run") == list(uids[1:])
 
 
 def test_repeated_stacks_are_separate_runs_a_period_apart(RE, documents):

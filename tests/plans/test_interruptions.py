@@ -76,6 +76,23 @@ def test_a_pause_at_any_message_of_an_inner_run_leaves_one_whole_inner_run(RE):
         at += 1
 
 
+def test_a_hook_may_scan_with_the_stacks_own_detector_through_any_pause(RE):
+    at, more = 0, True
+    while more:
+        sim, staged = SimBeamline(numbered_stack((1, 2))), []
+
+        def trigger(detector=sim.detector, expose=sim.detector.trigger, staged=staged):
+            staged.append(detector._staged.value)
+            return expose()
+
+        sim.detector.trigger = trigger
+        setup = Setup(before_image=[lambda shot, sim=sim: bp.count([sim.detector])])
+        documents, more = run_interrupted(RE, energy_stack([sim.detector], sim.mono, [703], setup=setup), at)
+        assert documents.column("readback_ev") == [703], at
+        assert (set(staged), sim.detector._staged.value) == ({"yes"}, "no"), at
+        at += 1
+
+
 def test_a_deferred_pause_waits_for_the_end_of_the_frame(RE, documents):
     sim = SimBeamline(numbered_stack())
 
