@@ -28,6 +28,10 @@ def check_fit(library: Library | None, options: AnalysisOptions, planned_ev: Seq
     covered = library.covers(energy_ev)
     fitted_ev = energy_ev[covered] if covered.any() else energy_ev
     references = library.sample(fitted_ev)
+    if fitted_ev.size < (least := min(len(library.names), 2) + 1):  # the background takes one
+        raise InputError(
+            f"the references cover {fitted_ev.size} of the scan's energies, too few for a fit; take {least} or more"
+        )
     if options.fit in ("lasso", "mpis"):
         require_normaliser(fitted_ev, references)
     if options.fit == "mpis":

@@ -65,7 +65,7 @@ def scan(
             if not left_ev:
                 raise InputError(f"run {stored.uid} has all its frames; use `analyze` for its result")
             if planning != Planning():
-                say(["A resumed stack keeps its own energies, so the options that choose them are not used."])
+                say(["A resumed stack goes on with its own plan, so the options that choose energies are not used."])
                 planning = Planning()
             cost = plans.dry_run(beamline, left_ev)
         channels = {} if source.replay else source.channels()  # a replay hands them over with its images

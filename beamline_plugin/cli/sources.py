@@ -49,6 +49,8 @@ class Source(StackFiles):
         from beamline_plugin.simulated import simulated_beamline
         from beamline_sim import SimBeamline
 
+        if self.replay and self.image == "camera":
+            raise InputError("--image camera needs flat and dark frames, which a replay lacks; choose another")
         stack = self.replay and self.read(self.replay, signal)
         sim = SimBeamline(stack or self.sim or "", faults=_faults(self.fault or []), speed=self.speed, seed=seed)
         beamline = simulated_beamline(sim, self.image or "scanner")

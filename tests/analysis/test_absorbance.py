@@ -72,6 +72,13 @@ def test_i0_on_another_scale_is_refused_or_remarked_on():
     assert not any("too high" in note for note in images(replace(stack, i0=I0))[1].notes)
 
 
+def test_absorbance_says_that_it_needs_no_i0():
+    spectrum = I0Spectrum(tuple(toy.ENERGY_EV), tuple(I0))
+    density, snapshot = images(Stack(toy.ENERGY_EV, TRUE_OD, signal="absorbance"), i0=spectrum)
+    np.testing.assert_allclose(density, TRUE_OD, atol=1e-6)
+    assert "not used" in snapshot.notes[0]
+
+
 def test_flat_and_dark_frames_of_unsigned_integers():
     flat = np.linspace(20_000, 40_000, 70) * np.ones((48, 1))
     frames = [

@@ -127,6 +127,8 @@ def test_a_stopped_scan_is_resumed_from_its_uid_alone_and_watched(cli, files):
         ("scan --sim fe --stack-energies energies.txt", "--stack-energies describes a stack file"),
         ("scan --sim fe --channel Cr=cr.tiff", "'Cr' has shape .48, 70."),
         ("scan --sim fe --align-channel Zn", "no channel 'Zn' to align on; the scan has P, S"),
+        ("scan --sim fe --method uniform --n-energies 2", "too few for a fit; take 3 or more"),
+        ("scan --replay stack.tiff --image camera", "which a replay lacks"),
         ("scan --sim fe --period 60", "give --repeats"),
         ("scan --sim carbon --i0 i0.txt --dry-run", "times the I0 spectrum"),
         ("scan --replay stack.tiff --stack-energies energies.txt --signal transmission --i0 i0.txt", "times the I0"),

@@ -50,7 +50,10 @@ class IncidentBeam:
         self.notes, self.caveats = (), ()
         if signal == "transmission":
             return self._transmission(frames, list(zip(thumbnails, shifts, strict=True)), final)
-        if self._spectrum is None or signal == "absorbance":
+        if self._spectrum is None:
+            return [Conversion(signal)] * len(frames)
+        if signal == "absorbance":
+            self.notes = ("The I0 spectrum is not used, since the data is absorbance already.",)
             return [Conversion(signal)] * len(frames)
         self.notes = ("I0 is from the given spectrum.",)
         return [Conversion(signal, own_i0=False, i0=spectrum_at(self._spectrum, f.energy_ev)) for f in frames]
