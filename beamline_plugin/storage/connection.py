@@ -2,6 +2,8 @@
 
 import fcntl
 import logging
+import re
+import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -62,6 +64,15 @@ class Connection:
                 raise InputError(f"the catalog {self.name} has format version {version}; upgrade beamline-plugin")
             self._nodes[name] = node
         return self._nodes[name]
+
+    def remove(self, name: str, uid: str) -> None:
+        """Delete any copy of a run or a result. This never touches a detector's own files."""
+        container = self.node(name, create=True)
+        if _child(container, uid, create=False) is not None:
+            container.delete_contents(uid, recursive=True, external_only=False)
+        # A process killed as Tiled made or deleted an array leaves its files, and Tiled then refuses to make it again.
+        if self.folder and re.fullmatch(r"[\w-]+", uid):
+            shutil.rmtree(self.folder / "data" / name / uid, ignore_errors=True)
 
     def bluesky_runs(self) -> Any:
         """Return the runs as Bluesky's Tiled client."""

@@ -146,16 +146,15 @@ class Upload:
 
     def _write(self, connection: Connection, name: str, doc: Document) -> None:
         if name == "result":
-            results = connection.node("results", create=True)
-            _remove(results, doc["uid"])
-            node = results.create_container(doc["uid"], metadata=doc["metadata"])
+            connection.remove("results", doc["uid"])
+            node = connection.node("results").create_container(doc["uid"], metadata=doc["metadata"])
             for key, (array, dims) in doc["arrays"].items():
                 node.write_array(array, key=key, dims=dims)
         else:
             if name == "start":
                 runs = connection.node("runs", create=True)
                 if self._may_be_there:
-                    _remove(runs, doc["uid"])
+                    connection.remove("runs", doc["uid"])
                 self._writer = _BatchWriter(runs, self._columns, has_subscribers=connection.folder is None)
                 patches = {"descriptor": self._columns.rename_keys, "event": self._columns.rename_readings}
                 self._normaliser = RunNormalizer(patches)
@@ -173,12 +172,3 @@ class Upload:
             reason = {"exit_status": "fail", "reason": "The process ended before the run did."}
             self._write(connection, "stop", {**stop, **reason, "time": self.journal.path.stat().st_mtime})
         self.is_done = True
-
-
-def _remove(container: Any, key: str) -> None:
-    """Delete a partial copy. This never touches a detector's own files."""
-    try:
-        container[key]
-    except KeyError:
-        return
-    container.delete_contents(key, recursive=True, external_only=False)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support.processes import free_port, running, wait_until
+from support.processes import free_port, running, until
 
 PERMISSIONS = Path(__file__).parents[2] / "examples" / "queueserver-permissions.yaml"
 
@@ -40,16 +40,16 @@ def test_a_queued_scan_is_stored_and_analysed(tmp_path):
             return ask("queue_item_add", item=item, user="test", user_group="primary")
 
         try:
-            wait_until(lambda: ask("status").get("manager_state") == "idle")
+            until(lambda: ask("status").get("manager_state") == "idle")
             ask("environment_open")
-            plans = wait_until(lambda: ask("plans_allowed", user_group="primary").get("plans_allowed"))
+            plans = until(lambda: ask("plans_allowed", user_group="primary").get("plans_allowed"))
             assert set(plans) == {"energy_stack", "selected_stack", "resume_stack"}
             assert not add("energy_stack", energies_ev="all")["success"]
             assert add("selected_stack", n_energies=6, method="uniform", md={"sample": "film"})["success"]
-            wait_until(lambda: ask("queue_start").get("success"))
-            (done,) = wait_until(lambda: ask("history_get").get("items"))
+            until(lambda: ask("queue_start").get("success"))
+            (done,) = until(lambda: ask("history_get").get("items"))
             assert done["result"]["exit_status"] == "completed", done["result"]
-            wait_until((tmp_path / "results" / "summary.json").exists)
+            until((tmp_path / "results" / "summary.json").exists)
         finally:
             client.close()
     summary = json.loads((tmp_path / "results" / "summary.json").read_text())

@@ -17,7 +17,8 @@ from beamline_plans import Fields, Setup, energy_stack
 from beamline_plugin import Layout, LiveAnalysis, StorageError, open_catalog
 from beamline_plugin.storage.journal import Journal
 from support import scans, sites
-from support.catalogs import API_KEY, ENVIRONMENT, Server, until
+from support.catalogs import API_KEY, ENVIRONMENT, Server
+from support.processes import until
 from support.sites import COUNTS, ENERGY_EV, LIBRARY, OPTIONS, TRUTH, feed, read
 
 
@@ -200,6 +201,18 @@ def test_after_kill_9_every_reported_frame_is_there_and_a_resume_completes_the_s
                 RE(scans.resume(progress), catalog.writer)
             assert_array_equal(images(catalog.stack(uid)), COUNTS[:3])
     assert not any((tmp_path / "journal").iterdir())
+
+
+def test_an_array_that_a_kill_left_half_made_does_not_keep_its_run_out(catalog, RE):
+    import zarr
+
+    documents = scans.record(RE, scans.scan(ENERGY_EV[:1]))
+    journal = Journal.create(catalog.writer.folder, uid := documents[0][1]["uid"])
+    feed(journal.append, documents)
+    journal.close()
+    zarr.create_array(f"{catalog.name}/data/runs/{uid}/primary/det", shape=(1,), dtype=float)
+    assert uid in catalog.sync()
+    assert_array_equal(images(catalog.stack(uid)), COUNTS[:1])
 
 
 def test_a_full_disk_is_a_clear_error_and_loses_nothing(tmp_path):

@@ -1,5 +1,7 @@
 """Scans in processes that come to a bad end. Run as a program; it imports once and forks for each."""
 
+import gc
+import importlib
 import os
 import random
 import resource
@@ -9,13 +11,18 @@ import time
 from pathlib import Path
 
 import bluesky.plan_stubs as bps
-import tiled.catalog
-import tiled.server.app  # noqa: F401
 from bluesky import RunEngine
 
 from beamline_plugin.storage import StorageError, open_catalog
 from support import scans
 from support.sites import ENERGY_EV
+
+# Tiled imports these on first use. In each child that is slow, and would draw the kills away from its writes.
+LATE_IMPORTS = (
+    *("adbc_driver_sqlite.dbapi", "aiosqlite", "anyio._backends._asyncio", "ophyd_async.core", "starlette.testclient"),
+    *("tiled.adapters.sql", "tiled.adapters.zarr", "tiled.catalog", "tiled.client.array", "tiled.client.dataframe"),
+    *("bluesky_tiled_plugins.exporters", "pydantic.v1", "tiled.server.app"),
+)
 
 
 def killed(folder, pipe):
@@ -32,6 +39,9 @@ def killed(folder, pipe):
 
 def kill_twenty(folder):
     """Print, for each scan, its uid and the frames that were reported done before `kill -9`."""
+    for name in LATE_IMPORTS:
+        importlib.import_module(name)
+    gc.freeze()  # or each child's collections would copy the parent's pages
     moments = random.Random(0)
     for _ in range(20):
         reading, writing = os.pipe()

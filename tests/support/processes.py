@@ -15,11 +15,11 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def wait_until(condition, timeout_s=90):
+def until(condition, timeout_s=90):
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.1)
+        time.sleep(0.05)
     return value
 
 
