@@ -27,7 +27,7 @@ from tests.support.browser import FrameGate, Tab, chromium
 from .harness import Row, best_time
 
 N_ENERGIES = 16
-LOADING_S = 2  # Chromium works on for a while after a page has loaded, which is no part of a frame's delay.
+LOADING_MS = 2000  # Chromium works on for a while after a page has loaded, which is no part of a frame's delay.
 # The mean spectrum has a dot for each frame, and is sent in the same update as the maps. Polling for it with
 # animation frames would keep the browser busy, on the cores that the analysis needs.
 PAINTED_AT = """async (n) => {
@@ -79,7 +79,7 @@ def _delays(browser: Any, size: int) -> tuple[list[float], list[float], Status]:
     solved_at: dict[int, float] = {}
     with LiveAnalysis(sim.library) as live, serve(lambda: live.status, 0) as page, ThreadPoolExecutor(1) as prompt:
         tab = Tab(browser, page.url, (1920, 1080))
-        time.sleep(LOADING_S)
+        tab.page.wait_for_timeout(LOADING_MS)
         live.subscribe(lambda new: new.snapshot and solved_at.setdefault(len(new.snapshot.images), time.time()))
         engine.subscribe(live)
         engine.subscribe(gate)
@@ -95,8 +95,8 @@ def _delays(browser: Any, size: int) -> tuple[list[float], list[float], Status]:
 def _paced_scan(label: str, browser: Any, n_browsers: int, paint: bool = True) -> Row:
     """Time a scan that is paced to about two frames a second, and the server's thread during it.
 
-    Browsers that do not `paint` give a receipt for each update and drop it, so the scan pays about what it would if they
-    were in another room. Lowering their priority instead would starve them, and so spare the server its work.
+    Browsers that do not `paint` give a receipt for each update and drop it, so the scan pays about what it would if
+    they were in another room. Lowering their priority instead would starve them, and so spare the server its work.
     """
     sim, engine = SimBeamline("fe", speed=2000), RunEngine(context_managers=[])
     server_s: list[float] = []
@@ -107,7 +107,8 @@ def _paced_scan(label: str, browser: Any, n_browsers: int, paint: bool = True) -
 
     with LiveAnalysis(sim.library) as live, serve(get_status, 0) as page:
         tabs = [Tab(browser, page.url) for _ in range(n_browsers)]
-        time.sleep(LOADING_S * bool(tabs))
+        for tab in tabs[-1:]:
+            tab.page.wait_for_timeout(LOADING_MS)
         for tab in () if paint else tabs:
             tab.page.evaluate(RECEIPTS_ONLY)
         for tab in tabs[:1]:

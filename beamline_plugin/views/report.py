@@ -49,7 +49,7 @@ def write_report(path: str | Path, status: Status) -> None:
 def _draw_charts(sheet: Sheet, box: Box, status: Status, scene: Scene | None) -> None:
     snapshot = status.snapshot
     charts = [reference_chart(status, scene)]
-    if snapshot and snapshot.library and (snapshot.completed or not snapshot.nnma):
+    if scene and snapshot and snapshot.library and (snapshot.completed or not snapshot.nnma):
         charts.append(mean_chart(snapshot))
     if components := component_chart(snapshot):
         charts.append(components)

@@ -1,5 +1,6 @@
 """What the maps of a snapshot look like, whichever toolkit draws them."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -164,10 +165,8 @@ def _component_scene(nnma: ComponentMaps, pixel_um: tuple[float, float] | None) 
 
 def _component_names(nnma: ComponentMaps) -> list[str]:
     """Number the components as their spectra are, and keep a name only where it says more."""
-    return [
-        f"NNMA {number}" + ("" if name.lower() == f"component {number}" else f": {captions.plain(name)}")
-        for number, name in enumerate(nnma.names, 1)
-    ]
+    names = (f"NNMA {number}: {captions.plain(name)}" for number, name in enumerate(nnma.names, 1))
+    return [re.sub(r"^(NNMA (\d+)): [Cc]omponent \2\b", r"\1", name) for name in names]
 
 
 def _component_tiles(snapshot: Snapshot) -> tuple[Tile, ...]:

@@ -71,9 +71,15 @@ def _follow(get_status: Callable[[], Status], live: Live, done: threading.Event)
 
 
 def _news(status: Status) -> list[str]:
-    """Leave out that there are too few energies: every scan starts so, and a printed line cannot be taken back."""
-    caveats = status.snapshot.caveats if status.snapshot else ()
-    return [*status.problems, *(caveat.message for caveat in caveats if caveat.code != "too-few-energies")]
+    """Return the faults, and the caveats of a scan under way; the summary has those of the final result.
+
+    A printed line cannot be taken back, so a caveat says how early it is. That of too few energies is left out, since
+    every scan starts so.
+    """
+    if (snapshot := status.snapshot) is None or snapshot.final:
+        return list(status.problems)
+    caveats = [caveat.message for caveat in snapshot.caveats if caveat.code != "too-few-energies"]
+    return [*status.problems, *(f"{caveat} (So far, at frame {len(snapshot.energy_ev)}.)" for caveat in caveats)]
 
 
 def _warn(console: Console, warning: str) -> None:

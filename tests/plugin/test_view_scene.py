@@ -123,6 +123,13 @@ def test_without_references_the_map_shows_the_strongest_component():
     assert scene.picture[-1, -1, 0] < scene.picture[-1, -1, 2]
 
 
+def test_a_component_keeps_only_what_its_name_adds_to_its_number():
+    snapshot = make_snapshot(list("abc"), range(3))
+    nnma = replace(snapshot.nnma, names=("Component 1", "Component 2 (empty)", "pyrite"))
+    titles = [tile.title for tile in compose(replace(snapshot, nnma=nnma)).components]
+    assert titles == ["NNMA 1", "NNMA 2 (empty)", "NNMA 3: pyrite"]
+
+
 def test_a_large_map_is_reduced_but_keeps_its_field():
     scene = compose(make_snapshot(shape=(100, 2048), n_frames=1))
     assert scene.picture.shape[1] <= MAP_PIXELS

@@ -28,6 +28,7 @@ def test_progress_prints_each_warning_once(terminal):
         assert seen_all.wait(30)
     text = output.getvalue()
     assert text.count("[red]Off by") == 1
+    assert "0.5 eV. (So far, at frame 2.)" in text
     assert "Too few" not in text
     assert "2 of 16" in text
     assert "3 of 16" in text

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from bokeh import models
+from bokeh.models.glyphs import Patches  # To mypy, `models.Patches` is an alias of another meaning.
 
 from beamline_analysis.arrays import Array
 from beamline_plugin.views.charts import Chart, Curve
@@ -60,7 +61,7 @@ class ChartPanel:
         self.plot.add_layout(_axis("energy (eV)", 4), "below")
         self.plot.add_layout(self._y_axis, "left")
         glyphs = {
-            "areas": models.Patches(fill_color="colour", fill_alpha=0.16, line_color=None),
+            "areas": Patches(fill_color="colour", fill_alpha=0.16, line_color=None),
             "lines": models.MultiLine(line_color="colour", line_width="width", line_join="round"),
             "dots": models.Scatter(marker="marker", size="size", fill_color="fill", line_color="colour"),
             "labels": models.Text(text_color=_TEXT, text_font_size="12px", text_baseline="middle", x_offset=7),
