@@ -28,7 +28,8 @@ def caveats(snapshot: Snapshot, sample: Sample) -> Iterator[Caveat]:
 def notes(snapshot: Snapshot) -> Iterator[str]:
     """Yield what was left out."""
     if snapshot.masked_fraction:
-        yield f"{100 * snapshot.masked_fraction:.2g}% of the readings are masked: invalid, not scanned or out of view."
+        percent = np.format_float_positional(100 * snapshot.masked_fraction, 2, fractional=False, trim="-")
+        yield f"{percent}% of the readings are masked: invalid, not scanned or out of view."
     if snapshot.library is not None and not (covered := snapshot.library.covers(snapshot.energy_ev)).all():
         low, high = snapshot.library.energy_ev[[0, -1]]
         listed = ", ".join(f"{energy:.1f}" for energy in snapshot.energy_ev[~covered])

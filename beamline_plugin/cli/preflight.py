@@ -24,6 +24,8 @@ def check_fit(library: Library | None, options: AnalysisOptions, planned_ev: Seq
         for end_ev in energy_ev[[0, -1]]:
             spectrum_at(options.i0, end_ev)
     if library is None:
+        if options.nnma_start == "references":
+            raise InputError("--nnma-start references needs references; give some, or start from clusters")
         return
     covered = library.covers(energy_ev)
     fitted_ev = energy_ev[covered] if covered.any() else energy_ev

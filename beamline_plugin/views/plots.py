@@ -50,8 +50,9 @@ def write_selection(
         top += 2.6
     if advice:
         left, right = _halves(top, 3.2)
-        _draw_freedom(sheet, left, advice)
-        _draw_error(sheet, right, advice, count)
+        _draw_error(sheet, right if advice.degrees_of_freedom else left, advice, count)
+        if advice.degrees_of_freedom:  # a lone reference has none
+            _draw_freedom(sheet, left, advice)
     sheet.save(path)
 
 

@@ -45,6 +45,14 @@ def test_a_masked_pixel_is_fitted_to_its_other_frames_as_scipy_does():
     assert lcf.dominant[0, 0] == -1
 
 
+def test_a_pixel_whose_frames_all_miss_the_edge_is_masked():
+    stack = toy.fluorescence()
+    stack.data[:-3, 20, 20] = np.nan
+    lcf = analyze(stack, LIBRARY.pick(["metal", "sulfide"]), PLAIN).lcf
+    assert np.argwhere(np.isnan(lcf.thickness)).tolist() == [[20, 20]]
+    assert lcf.dominant[20, 20] == -1
+
+
 def test_the_final_result_does_not_depend_on_the_snapshots_before_it():
     stack = toy.transmission(np.full(14, 3000))
     with Analysis(LIBRARY) as analysis:

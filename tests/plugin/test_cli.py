@@ -59,6 +59,7 @@ def test_select_writes_the_energies_and_advises(cli, files, tmp_path):
     assert 7101.5 in energies
     assert "degrees of freedom" in printed
     assert (tmp_path / "e.png").exists()
+    assert "0 degrees of freedom" in cli("select", "refs.csv", "--pick", "metal", "--plot", "one.png")
     assert "list: 7 of 7" in cli("select", "refs.csv", "--energies", "e.txt")
     assert "optimal: " in cli("select", "refs.csv", "--target-error", 0.1, "--counts", 1e4, "--out", "e.txt")
     np.testing.assert_array_equal(np.loadtxt("e.txt.earlier"), energies)
@@ -138,6 +139,7 @@ def test_a_stopped_scan_is_resumed_from_its_uid_alone_and_watched(cli, files):
         ("scan --sim fe --out refs.csv/maps", "not a folder"),
         ("scan --sim fe --energies energies.txt --n-energies 3", "leave out --method"),
         ("scan --replay stack.tiff --stack-energies energies.txt --method rfe", "needs references"),
+        ("scan --replay stack.tiff --stack-energies energies.txt --nnma-start references", "start from clusters"),
         ("scan --resume abc", "no catalog"),
         ("analyze stack.tiff", "--stack-energies"),
         ("analyze nothing.hdr", "nothing.hdr"),

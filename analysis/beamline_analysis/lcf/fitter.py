@@ -23,6 +23,7 @@ from .tolerance import error_covariance, reference_sizes
 from .trust import is_determined, unexplained_pixels
 
 _LEAST_THICKNESS = 0.02  # of the thickest pixels'
+_VAGUE = 10.0**2  # times the variance of thickness in a pixel that has every frame
 _MAX_SUSPECTS = 1024
 _SHORT_SCAN = 12  # frames
 _LEAST_ABUNDANCE = 0.01
@@ -91,17 +92,22 @@ class PhaseFitter:
             self._learned = learn_phases(pools, self._library, self._learned) if pools else None
         if self._learned is not None:
             model = self._learned if self._method == "pooled" else replace(model, findings=self._learned.findings)
+        elif self._method == "pooled" and not self._final:  # nothing shows yet, so one reference maps it as well as all
+            model = replace(model, present=np.arange(len(model.present)) == 0)
 
         basis = model.basis(energy_ev[covered])[model.used]
         references = basis[: model.present.sum()]
-        abundance, frame_weights = _abundance(model), 1 / np.array([plane.variance for plane in planes])[covered]
+        abundance, root = _abundance(model), np.array([plane.variance for plane in planes])[covered] ** -0.5
+        distinct, background = np.split(basis * root, [len(references)])
+        distinct -= distinct @ np.linalg.pinv(background) @ background
         rules = PixelRules(
             n_background=1 + model.slope,
             noise_scale=noise_scale,
             least_thickness=_LEAST_THICKNESS * _thickest(usable, references[:, frames[covered]]),
+            vaguest=_VAGUE / (np.sum(distinct.mean(axis=0) ** 2) + 1e-100),
             rarity=np.log(abundance.max() / abundance) if self._method == "pooled" and model.findings else None,
             spread=np.sqrt(abundance.clip(_LEAST_ABUNDANCE)),
-            error_gram=_error_gram(model, energy_ev[covered], basis, frame_weights),
+            error_gram=_error_gram(model, energy_ev[covered], distinct * root),
         )
         weights = self._other_weights(list(compress(planes, covered)), references, channels)
         return PhaseFit(model, self._method, energy_ev, PhaseJob(covered, basis, rules, weights))
@@ -156,9 +162,7 @@ def _abundance(model: PhaseModel) -> Floats:
     return np.asarray(pixels / pixels.sum())
 
 
-def _error_gram(model: PhaseModel, energy_ev: Floats, basis: Floats, weights: Floats) -> Floats:
-    references, background = np.split(basis * np.sqrt(weights), [model.present.sum()])
-    response = (references - references @ np.linalg.pinv(background) @ background) * np.sqrt(weights)
+def _error_gram(model: PhaseModel, energy_ev: Floats, response: Floats) -> Floats:
     error = reference_sizes(model.library)[model.present].mean() * (
         model.findings.library_error if model.findings else 1
     )

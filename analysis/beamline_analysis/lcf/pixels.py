@@ -26,6 +26,8 @@ class PixelRules:
         The factor that the sums of variance lack.
     least_thickness : float
         Thinner pixels have no dominant phase, however clear they are.
+    vaguest : float
+        A pixel whose frames leave more `Reduced.thickness_variance` than this is masked.
     rarity : (reference,) array, optional
         Minus the log of each reference's abundance. Giving it turns on the help from neighbours.
     spread : (reference,) array
@@ -37,6 +39,7 @@ class PixelRules:
     n_background: int
     noise_scale: float
     least_thickness: float
+    vaguest: float
     rarity: Floats | None
     spread: Floats
     error_gram: Floats
@@ -108,8 +111,10 @@ def fit_pixels(sums: NormalEquations, width: int, rules: PixelRules, weights: Fl
             "chi_square": misfit / (noise * spare.clip(1)),
         }
         maps = {name: image.astype(np.float32) for name, image in maps.items()}
-    # A pixel with no more frames than background terms says nothing of its phases.
-    if (blind := reduced.n_frames <= min(rules.n_background, sums.n_frames - 1)).any():
+    # A pixel whose few frames miss the edge says nothing of its phases.
+    too_few = reduced.n_frames <= rules.n_background
+    if (blind := (reduced.n_frames < sums.n_frames) & (too_few | (reduced.thickness_variance > rules.vaguest))).any():
+        least[blind[group]] = np.inf
         for image in maps.values():
             image[..., blind[group]] = np.nan
     return {**maps, "dominant": np.where(thickness > least, weights.argmax(axis=0), -1).astype(np.int16)}

@@ -14,6 +14,7 @@ from .tolerance import error_covariance, reference_sizes
 _UNSEEN_VARIANCE = 0.2  # the share of the differences among references that may lie between the measured energies
 _CONFUSED = 0.5  # the standard deviation of the share that two references trade
 _NOTABLE_OFFSET_EV = 0.5
+_FRAMES_FOR_LIVE_OFFSET = 10  # fewer may lie all on one flank of a peak, where a shift and a mixture look alike
 
 
 def is_determined(model: PhaseModel, energy_ev: Floats) -> bool:
@@ -72,7 +73,8 @@ def phase_caveats(lcf: PhaseMaps, final: bool) -> Iterator[Caveat]:
             f"No mixture of the references fits {share:.1%} of the pixels with signal. A phase may be missing from "
             "the library; those pixels are marked.",
         )
-    if lcf.model.findings is not None and abs(offset_ev := lcf.model.findings.offset_ev) >= _NOTABLE_OFFSET_EV:
+    settled = final or np.isfinite(lcf.basis[0]).sum() >= _FRAMES_FOR_LIVE_OFFSET
+    if settled and lcf.model.findings and abs(offset_ev := lcf.model.findings.offset_ev) >= _NOTABLE_OFFSET_EV:
         remedy = "The fit allows for it." if lcf.offset_ev else "This fit does not allow for it; the pooled fit does."
         side = "above" if offset_ev > 0 else "below"
         yield Caveat("offset", f"The beamline's energy reads {abs(offset_ev):.1f} eV {side} the library's. {remedy}")
