@@ -14,6 +14,9 @@ from .least_squares import relative_variance
 
 SAMPLE_PIXELS = 16_384
 _NOISE_READINGS = 65_536
+_FRAMES_FOR_SPIKES = 6
+_SPIKE_PIXELS = 512
+_SPIKE = 4.0  # times what other pixels, and the same pixel's other frames, differ from their neighbours
 _MOSTLY_VALID = 0.75  # a frame with fewer valid pixels than this share of the median frame's is not learned from
 
 
@@ -72,13 +75,19 @@ class Sample:
 
     @cached_property
     def complete(self) -> tuple[Mask, Mask]:
-        """The frames that are mostly valid, and the pixels that are valid in all of those."""
+        """The frames that are mostly valid, and the pixels that are valid and free of spikes in all of those."""
         valid = np.isfinite(self.values)
         counts = np.count_nonzero(valid, axis=1)
         frames = counts >= max(_MOSTLY_VALID * np.median(counts), 1)
         while not (pixels := valid[frames].all(axis=0)).any():
             frames[np.where(frames, counts, np.inf).argmin()] = False
-        return frames, pixels & frames.any()
+        pixels &= frames.any()
+        if frames.sum() >= _FRAMES_FOR_SPIKES:
+            some = np.flatnonzero(pixels)[:: pixels.sum() // _SPIKE_PIXELS + 1]
+            usual = np.quantile(np.abs(self.values[:, some] - self.around[:, some]), 0.98, axis=1)
+            calm = pixels & ~_spiked(self.values, self.around, np.where(frames, _SPIKE * usual, np.inf))
+            pixels = calm if calm.any() else pixels
+        return frames, pixels
 
     def joined(self, other: Self) -> Self:
         """Return this sample with the pixels of another."""
@@ -158,3 +167,20 @@ def _read_around(image: Array, pixels: Array, law: int, gain: float) -> Array:
         rows[3, index] = down if down == down else 0
         rows[4, index] = across if across == across else 0
     return rows
+
+
+@kernel
+def _spiked(values: Array, around: Array, limits: Array) -> Array:
+    """Find the pixels that stand out in a frame or two, as from a cosmic ray. A grain stands out in many."""
+    tallest = np.zeros(values.shape[1], np.float32)
+    for frame, limit in enumerate(limits):
+        for pixel in range(len(tallest)):
+            height = abs(values[frame, pixel] - around[frame, pixel])
+            tallest[pixel] = max(tallest[pixel], height) if height > limit else tallest[pixel]
+    spiked = tallest > 0
+    for suspect in np.flatnonzero(spiked):
+        n_tall = 0
+        for frame in range(len(limits)):
+            n_tall += _SPIKE * abs(values[frame, suspect] - around[frame, suspect]) > tallest[suspect]
+        spiked[suspect] = n_tall <= 1 + len(limits) // 12
+    return spiked

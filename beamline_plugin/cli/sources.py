@@ -80,7 +80,7 @@ def _faults(settings: list[str]) -> "Faults":
     """Read settings such as ``drift_um_per_h=[0.1, -0.2]``, which are lines of TOML."""
     import tomllib
 
-    from pydantic import TypeAdapter
+    from pydantic import TypeAdapter, ValidationError
 
     from beamline_sim import Faults
 
@@ -91,7 +91,9 @@ def _faults(settings: list[str]) -> "Faults":
         try:
             values |= tomllib.loads(setting)
             TypeAdapter(Faults).validate_python(values)
-        except ValueError:
+        except ValueError as error:
+            if isinstance(error, ValidationError) and (ours := error.errors()[0].get("ctx", {}).get("error")):
+                raise ours from None
             raise InputError(
                 f"--fault {setting} has no usable value; give a number, or a list such as [1, 2]"
             ) from None

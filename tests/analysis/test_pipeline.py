@@ -53,6 +53,29 @@ def test_a_pixel_whose_frames_all_miss_the_edge_is_masked():
     assert lcf.dominant[20, 20] == -1
 
 
+@pytest.mark.parametrize("drift_px", [0, 4])
+def test_hot_pixels_are_masked_and_a_one_pixel_grain_is_not(drift_px):
+    truth = toy.weights()
+    truth[3, 42, 8] = 5
+    stack = toy.fluorescence(truth)
+    stack.data[7:] = np.roll(stack.data[7:], drift_px, axis=2)
+    stack.data[:, [5, 17, 30], [5, 20, 35]] = np.random.default_rng(0).poisson(20_000, (14, 3))
+    snapshot = analyze(stack, LIBRARY)
+    assert np.argwhere(np.isnan(snapshot.images[4])).tolist() == [[5, 5], [17, 20], [30, 35]]
+    assert snapshot.lcf.dominant[42, 8] == 3
+    assert toy.wrong(snapshot.lcf, truth) < 0.02
+
+
+def test_cosmic_rays_spoil_only_their_own_pixels():
+    stack = toy.fluorescence()
+    struck = np.random.default_rng(0).random(stack.data.shape) < 1e-3
+    stack.data[struck] = 20_000
+    snapshot = analyze(stack, LIBRARY)
+    assert tuple(np.flatnonzero(snapshot.lcf.present)) == toy.PRESENT
+    assert len(snapshot.nnma.maps) == 3
+    assert toy.wrong(snapshot.lcf, toy.weights() * ~struck.any(axis=0)) < 0.02
+
+
 def test_the_final_result_does_not_depend_on_the_snapshots_before_it():
     stack = toy.transmission(np.full(14, 3000))
     with Analysis(LIBRARY) as analysis:

@@ -16,7 +16,8 @@ from ..registration import DriftTracker, noise_factor, register, shift_image
 from ..signal_kind import infer_signal
 from ..spill import Spill
 from ..stack import Stack
-from .convert import Conversion, absorbance
+from .convert import Conversion, absorbance, readings
+from .defects import UNLIKE, find_defects
 from .incident import IncidentBeam
 from .planes import Exposure, LazyImage, NoiseLaw, Plane
 from .thumbnail import Thumbnail
@@ -36,6 +37,7 @@ class Calibration:
         self._tracked: dict[FrameKey, Frame] = {}
         self._tracked_as: Signal | None = None
         self._planes: dict[tuple[tuple[Exposure, ...], NoiseLaw], Plane] = {}
+        self._defects: tuple[int, ...] | None = None
         self.incident = IncidentBeam(options.i0)
         self._signal = options.signal
 
@@ -86,9 +88,11 @@ class Calibration:
             shifts = [(0.0, 0.0)] * len(frames)
         conversions = self.incident.conversions(frames, thumbnails, shifts, signal, final)
         law = _noise_law(thumbnails, signal)
+        if final or self._defects is None:  # once during a scan, since a change remakes every plane
+            self._defects = self._find_defects(frames, shifts, signal)
         repeats = defaultdict(list)
         for frame, thumbnail, shift, conversion in zip(frames, thumbnails, shifts, conversions, strict=True):
-            conversion = replace(conversion, saturation=self._options.saturation)
+            conversion = replace(conversion, saturation=self._options.saturation, defects=self._defects or ())
             gain, variance = _noise(thumbnail, conversion, law) * noise_factor(shift)
             repeats[round(frame.requested_ev, 3)].append(Exposure(frame, conversion, shift, gain, variance))
         recipes = [(tuple(exposures), law) for exposures in repeats.values()]
@@ -130,6 +134,15 @@ class Calibration:
                 self._tracked[frame.key] = frame
         shifts = self._tracker.shifts
         return [(float(shifts[frame.key][0]), float(shifts[frame.key][1])) for frame in frames]
+
+    def _find_defects(self, frames: list[Frame], shifts: list[Shift], signal: Signal) -> tuple[int, ...] | None:
+        """Search the dimmest and the brightest frame, or return None while a bright grain could look like a defect."""
+        levels = np.array([self._thumbnail(frame).level for frame in frames])
+        pair = [int(levels.argmin()), int(levels.argmax())]
+        moved = np.ptp(np.array(shifts)[pair], axis=0).max() >= 1
+        if not (signal == "transmission" or moved or levels.max() > UNLIKE * levels.min() > 0):
+            return None
+        return tuple(find_defects(*(readings(frames[index], self._options.saturation) for index in pair)).tolist())
 
     def _thumbnail(self, frame: Frame) -> Thumbnail:
         if frame not in self._thumbnails:

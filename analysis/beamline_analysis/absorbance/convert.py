@@ -22,12 +22,15 @@ class Conversion:
         Whether to divide by the frame's own flat image or monitor.
     i0 : float
         What else to divide by.
+    defects : tuple of int
+        The rising flat indices of the detector's bad pixels.
     """
 
     signal: Signal
     saturation: float | None = None
     own_i0: bool = True
     i0: float = 1.0
+    defects: tuple[int, ...] = ()
 
 
 def readings(frame: Frame, saturation: float | None, rows: slice = ALL_ROWS, step: int = 1) -> Floats:
@@ -63,6 +66,8 @@ def absorbance(frame: Frame, conversion: Conversion, rows: slice = ALL_ROWS) -> 
         if conversion.signal == "transmission":
             np.negative(np.log(image, out=image), out=image)
     image[np.isinf(image)] = np.nan
+    defects = np.array(conversion.defects, np.intp) - (rows.start or 0) * image.shape[1]
+    image.flat[defects[(defects >= 0) & (defects < image.size)]] = np.nan
     return image
 
 

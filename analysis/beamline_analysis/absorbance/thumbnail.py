@@ -30,6 +30,8 @@ class Thumbnail:
         The reading of the pixel that a typical photon came from, which empty areas don't dilute.
     typical : float
         The harmonic mean of the positive readings, which sets the noise of an optical density.
+    level : float
+        The mean of the positive readings, without the highest twentieth.
     whole : bool
         Whether all readings are whole numbers.
     """
@@ -42,6 +44,7 @@ class Thumbnail:
     highest: float
     bright: float
     typical: float
+    level: float
     whole: bool
 
     @classmethod
@@ -63,6 +66,7 @@ class Thumbnail:
             highest=positive[-1],
             bright=float(np.square(positive).sum() / positive.sum()),
             typical=float(1 / np.mean(1 / positive)),
+            level=float(positive[: positive.size - positive.size // 20].mean()),
             whole=bool(np.all(values == values.round())),
         )
 
