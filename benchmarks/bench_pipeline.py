@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from beamline_analysis import Analysis, AnalysisOptions, Library, Snapshot, analyze
+from beamline_analysis import Analysis, AnalysisOptions, Snapshot, analyze
 from beamline_analysis.adaptive import next_energy
 
 from .harness import Row, best_time, peak_mb
@@ -28,8 +28,13 @@ def _frame_times(side: int, n_frames: int, options: AnalysisOptions) -> tuple[li
     return times, snapshot
 
 
+def _late_frames(side: int, n_frames: int, options: AnalysisOptions) -> tuple[float, float]:
+    """Return the median time of a scan's last five frames and its slowest frame's, for the best of a few scans."""
+    scans = [_frame_times(side, n_frames, options)[0] for _ in range(5 if side < 1000 else 2)]
+    return min((float(np.median(times[-5:])), max(times)) for times in scans)
+
+
 def _batch(side: int) -> tuple[float, float]:
-    library: Library
     library, lazy = simulated_frames(side, 16)
     frames = list(lazy)
     return best_time(lambda: analyze(frames, library), 2, warm_up=False), peak_mb(lambda: analyze(frames, library))
@@ -39,14 +44,13 @@ def run() -> Iterator[Row]:
     """Time the pipeline on the simulated `fe` specimen, drifting, with all 11 references."""
     _, snapshot = _frame_times(160, 16, AnalysisOptions())  # and compile
     for side in (160, 500, 1024, 2048):
-        times = _frame_times(side, 16, AnalysisOptions())[0]
-        note = f"median of frames 12 to 16; the slowest of all took {max(times):.3g} s"
-        yield Row(f"Frame to snapshot, everything on, {side} x {side}", float(np.median(times[-5:])), note=note)
+        median, slowest = _late_frames(side, 16, AnalysisOptions())
+        note = f"median of frames 12 to 16; the slowest of all took {slowest:.2g} s"
+        yield Row(f"Frame to snapshot, everything on, {side} x {side}", median, note=note)
     for name, options in (("plain LCF", PLAIN), ("everything on", AnalysisOptions())):
         for side in (160, 1024):
-            early = np.median(_frame_times(side, 16, options)[0][-5:])
-            late = np.median(_frame_times(side, 100, options)[0][-5:])
-            yield Row(f"Frame 100, {name}, {side} x {side}", float(late), note=f"{late / early:.2f} times frame 16")
+            early, late = (_late_frames(side, n_frames, options)[0] for n_frames in (16, 100))
+            yield Row(f"Frame 100, {name}, {side} x {side}", late, note=f"{late / early:.2f} times frame 16")
     candidates = np.arange(*snapshot.energy_ev[[0, -1]]).tolist()
     yield Row("Choosing the next energy, 160 x 160", best_time(lambda: next_energy(snapshot, candidates, 4)))
     small, large = _batch(640), _batch(2024)

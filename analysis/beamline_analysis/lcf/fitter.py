@@ -173,7 +173,7 @@ def _among_all(maps: Floats, present: Mask, masked: Mask) -> Floats:
     """Give the absent references maps too: zero, and NaN where masked."""
     if present.all():
         return maps
-    every, absent = np.empty((len(present), *masked.shape), np.float32), np.where(masked, np.float32(np.nan), 0)
-    sources = dict(zip(np.flatnonzero(present), maps, strict=True))
-    map_threads(lambda phase: np.copyto(every[phase], sources.get(phase, absent)), range(len(present)))
+    every = np.zeros((len(present), *masked.shape), np.float32)  # which costs nothing until it is written to
+    every.reshape(len(every), -1)[:, np.flatnonzero(masked)] = np.nan
+    map_threads(lambda item: np.copyto(every[item[0]], item[1]), zip(np.flatnonzero(present), maps, strict=True))
     return every
