@@ -14,6 +14,7 @@ from .lasso import fit_lasso
 from .normalise import normalisers, require_normaliser
 
 _EMBEDDED = 4000  # pixels; the others only join a cluster
+_TURNS = 2  # embeddings whose weights are averaged, since even rounding changes the layout that UMAP finds
 _COMPONENTS = 6  # as in the paper
 _NEIGHBOURS = 15
 _SMALLEST_CLUSTER = 20
@@ -36,7 +37,7 @@ class Segmentation:
     weights : (reference, y, x) array
         Thickness, in units of the references. Zero without an edge jump, and NaN with too few frames to tell.
     labels : (y, x) int array
-        Each pixel's cluster, or -1 without an edge jump.
+        Each pixel's cluster in the last embedding, or -1 without an edge jump.
     embedding : (sample, 2) array
         The UMAP coordinates of a sample of pixels. It is empty if they are so few that each is its own cluster.
     embedded : (sample,) int array
@@ -90,14 +91,14 @@ def fit_mpis(
     ratios = np.array([image.ravel()[pixels] / strength for image in channels.values()])
     extra = [(_CHANNELS / len(ratios) ** 0.5, ratio[None]) for ratio in ratios]
     place = position, np.array(np.unravel_index(pixels, shape))
-    members, kinship, embedding, sample = _segment(spectra, strength, extra, place, seed)
-
+    weights = np.tile(np.where(np.isnan(height), np.nan, 0).astype(np.float32), (len(references), 1))
+    for turn in range(_TURNS):
+        members, kinship, embedding, sample = _segment(spectra, strength, extra, place, _TURNS * seed + turn)
+        if pixels.size:
+            sums = np.array([np.bincount(members, row) for row in (strength, *spectra)]) @ kinship
+            weights[:, pixels] += fit_lasso(energy_ev, references, sums[1:] / sums[0])[:, members] * (strength / _TURNS)
     labels = np.full(height.size, -1)
     labels[pixels] = members
-    weights = np.tile(np.where(np.isnan(height), np.nan, 0).astype(np.float32), (len(references), 1))
-    if pixels.size:
-        sums = np.array([np.bincount(members, row) for row in (strength, *spectra)]) @ kinship
-        weights[:, pixels] = fit_lasso(energy_ev, references, sums[1:] / sums[0])[:, members] * strength
     return Segmentation(weights.reshape(-1, *shape), labels.reshape(shape), embedding, pixels[sample])
 
 
