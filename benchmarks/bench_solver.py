@@ -29,10 +29,11 @@ def _mixtures(basis: Floats, n_pixels: int) -> Floats:
 def _compare(work: str, basis: Floats, side: int, peers: list[str]) -> Iterator[Row]:
     data = _mixtures(basis, side * side)
     ours = partial(nnls, basis, data)
-    seconds, memory, residual = best_time(ours), peak_mb(ours), np.linalg.norm(basis.T @ ours() - data)
+    seconds, memory, residual = best_time(ours, 25), peak_mb(ours), np.linalg.norm(basis.T @ ours() - data)
     for peer in peers:
         answers: list[Floats] = []
-        peer_seconds = best_time(lambda: answers.append(PEERS[peer](basis, data)), 1, warm_up=False)  # noqa: B023
+        repeats = 5 if side < 1000 else 1
+        peer_seconds = best_time(lambda: answers.append(PEERS[peer](basis, data)), repeats, False)  # noqa: B023
         note = f"our residual is {residual / np.linalg.norm(basis.T @ answers[0] - data):.6f} of the peer's"
         yield Row(f"`nnls`, {side} x {side}{work}", seconds, memory, peer, peer_seconds, note)
 

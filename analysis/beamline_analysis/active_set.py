@@ -136,12 +136,12 @@ def _fill_operator(gram: Floats, members: int | np.int64, operator: Floats) -> b
 
     Row j gives x[j] for a member and the gradient for any other variable, so the set is optimal when no bounded
     variable's row gives a negative number. Each row is scaled to the square root of twice the cost that is at stake in
-    switching its variable. One more row holds the factors that turn that into x.
+    switching its variable. One more row holds the factors that turn that into x, and any further rows hold zeros.
     """
     size = len(gram)
-    for i in range(size):
+    for i in range(len(operator)):
         for j in range(size):
-            operator[i, j] = gram[i, j]
+            operator[i, j] = gram[i, j] if i < size else 0.0
     for k in range(size):  # the sweep: Gauss-Jordan elimination that keeps the symmetry
         if members >> k & 1:
             if not operator[k, k] * _MAX_INFLATION > gram[k, k]:
@@ -180,9 +180,10 @@ def walk(
     A walk begins at the neighbour's set only where the solution is unique, so no pixel depends on another.
     """
     size = len(linear)
-    b, z = np.empty(size), np.empty(size)
+    b, z = np.empty(size), np.empty(size + 3)
     left, n_left = np.empty(last - first, np.int64), 0
-    operators, usable = np.empty((_KEPT_OPERATORS, size + 1, size)), np.empty(_KEPT_OPERATORS, np.bool_)
+    operators = np.empty((_KEPT_OPERATORS, size // 4 * 4 + 4, size))
+    usable = np.empty(_KEPT_OPERATORS, np.bool_)
     keys, slots, n_filled = np.empty(_KEPT_OPERATORS, np.int64), np.zeros(1 << _HASH_BITS, np.uint16), 0
     keys[0] = -1
     population, inverse_norms = np.zeros(len(grams), np.int64), np.empty((len(grams), size))
@@ -214,16 +215,20 @@ def walk(
                     n_filled += 1
                 if not usable[slot]:
                     break
-                lowest, worst, negative = 0.0, 0, 0
-                for i in range(size):
-                    total = 0.0
+                for quartet in range((size + 3) // 4):  # four rows at once, whose sums don't wait for each other
+                    i = 4 * quartet
+                    z0 = z1 = z2 = z3 = 0.0
                     for j in range(size):
-                        total += operators[slot, i, j] * b[j]
-                    z[i] = total
-                    bounded = total if i < n_bound else 0.0
-                    negative |= (bounded < 0) << i
-                    worst = i if bounded < lowest else worst
-                    lowest = min(bounded, lowest)
+                        z0 += operators[slot, i, j] * b[j]
+                        z1 += operators[slot, i + 1, j] * b[j]
+                        z2 += operators[slot, i + 2, j] * b[j]
+                        z3 += operators[slot, i + 3, j] * b[j]
+                    z[i], z[i + 1], z[i + 2], z[i + 3] = z0, z1, z2, z3
+                lowest, worst, negative = 0.0, 0, 0
+                for i in range(n_bound):
+                    negative |= (z[i] < 0) << i
+                    worst = i if z[i] < lowest else worst
+                    lowest = min(z[i], lowest)
                 if lowest >= -_WALK_TOLERANCE * scale:
                     for j in range(size):
                         out[j, pixel] = 0.0 if negative >> j & 1 else z[j] * operators[slot, size, j]

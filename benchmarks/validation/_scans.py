@@ -1,5 +1,6 @@
 """Simulated twins, and scans of them through the plans and the live callback."""
 
+import atexit
 import tempfile
 from dataclasses import dataclass, replace
 from functools import cache
@@ -18,6 +19,7 @@ from benchmarks.harness import DATA, load_twin
 
 PHASE_MAPS_ALONE = AnalysisOptions(components=0)
 _FOLDER = tempfile.TemporaryDirectory()
+atexit.register(_FOLDER.cleanup)
 _REFERENCES = 11
 
 

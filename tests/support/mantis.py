@@ -21,9 +21,10 @@ def read(name, path):
     Its .xim reader asks NumPy for integers, which NumPy 2.3 and later refuse for "353.25". Here they are truncated,
     as earlier versions did.
     """
+    reader = plugin(name)  # first, since importing MANTiS prints
     from mantis_xray.analysis import data_stack, data_struct
 
-    stack, reader = data_stack.data(data_struct.h5()), plugin(name)
+    stack = data_stack.data(data_struct.h5())
     truncating = mock.patch("numpy.loadtxt", lambda file, dtype: _loadtxt(file).astype(dtype))
     with truncating, contextlib.redirect_stdout(io.StringIO()):
         reader.read(str(path), stack, (0, 0, 0))
