@@ -1,19 +1,25 @@
 """Run the blocks of the final pass on Dask workers."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import partial
+from importlib.util import find_spec
 from itertools import islice
 from typing import TYPE_CHECKING
 from uuid import uuid4
 
 from .blocks import Block, Job, Results, Runner
-from .errors import InputError
+from .errors import BeamlineError, InputError
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, Future
+
+logger = logging.getLogger(__name__)
 
 _CONNECT_TIMEOUT_S = 10
+_PACKAGE = "beamline_analysis"
 
 
 @contextmanager
@@ -31,7 +37,17 @@ def dask_runner(address: str) -> Iterator[Runner]:
     except (OSError, ValueError) as error:
         raise InputError(f"no Dask scheduler answers at {address}; check the address and that it runs") from error
     with client:
+        _check_workers(client, address)
         yield partial(_run, client)
+
+
+def _check_workers(client: "Client", address: str) -> None:
+    """Refuse a worker that lacks this package, since a block that it cannot unpickle would kill it."""
+    found = client.run(find_spec, _PACKAGE, on_error="ignore")
+    if lacking := [worker for worker, spec in found.items() if spec is None]:
+        raise InputError(f"the Dask worker at {lacking[0]} lacks beamline-plugin; install it where the workers run")
+    if not found:  # no fault, since a cluster may start its workers on demand
+        logger.warning("The Dask scheduler at %s has no worker yet, so the analysis waits for one.", address)
 
 
 def _run(
@@ -50,6 +66,21 @@ def _run(
 
     submit(2 * max(sum(client.nthreads().values()), 1))
     for future in running:
-        take(numbers[future.key], future.result())
+        take(numbers[future.key], _result(future))
         future.release()
         submit(1)
+
+
+def _result(future: "Future[Results]") -> Results:
+    from distributed import KilledWorker
+
+    try:
+        return future.result()
+    except InputError as error:
+        raise InputError(f"on a Dask worker, {error}") from error
+    except KilledWorker as error:
+        raise BeamlineError(
+            "every Dask worker that ran one block died; read their logs, or give more memory"
+        ) from error
+    except CancelledError as error:
+        raise BeamlineError("the Dask scheduler went away or cancelled the work; check it, and run again") from error

@@ -63,6 +63,22 @@ def test_a_cluster_gives_the_in_memory_result_although_it_loses_a_worker(stacks)
         assert before - set(client.nthreads())
 
 
+def test_a_cluster_that_cannot_do_the_work_says_why(monkeypatch, caplog, tmp_path):
+    def read_a_missing_file(block):
+        open_stack(tmp_path / "elsewhere.h5")
+
+    options = {"n_workers": 0, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(processes=False, protocol="tcp", **options) as cluster:
+        with dask_runner(cluster.scheduler_address) as runner:
+            assert "no worker yet" in caplog.text
+            cluster.scale(1)
+            with pytest.raises(InputError, match=r"on a Dask worker, .*elsewhere.h5: no such file"):
+                runner([blocks.Block(slice(1), slice(1), 1)], {"job": read_a_missing_file}, print)
+        monkeypatch.setattr("beamline_analysis.dask_runner._PACKAGE", "not_installed")
+        with pytest.raises(InputError, match="lacks beamline-plugin"), dask_runner(cluster.scheduler_address):
+            pass
+
+
 def test_a_wrong_address_is_a_clear_error():
     with pytest.raises(InputError, match="no Dask scheduler answers"), dask_runner("nonsense://127.0.0.1:1"):
         pass
