@@ -36,6 +36,7 @@ class Common:
     catalog: "Catalog | None"
     inputs: Sequence[Path]
     channels: Mapping[str, Array]
+    notes: tuple[str, ...]
 
 
 class Job:
@@ -75,7 +76,8 @@ class Job:
         if self._analysis is None:
             return
         with self._step(_SOLVE):
-            self.snapshot = self._analysis.finish()
+            final = self._analysis.finish()
+            self.snapshot = replace(final, notes=(*self._common.notes, *final.notes))
         if _SOLVE in self.problems:
             return
         out, catalog = self._common.out, self._common.catalog

@@ -59,6 +59,8 @@ class LiveAnalysis:
         Files, such as the references, whose checksums go in result.h5.
     channels : mapping of str to (y, x) array, optional
         Images of the same field from elsewhere, such as XRF maps for MPIS. The run does not store them.
+    notes : iterable of str
+        Sentences for the notes of each final result, such as how a replayed file was read. The run lacks them too.
     patience_s : float
         How long to wait for a detector's file after its run, and for a step of the analysis before reporting it as
         stalled. The final pass gets ten times as long.
@@ -82,6 +84,7 @@ class LiveAnalysis:
         catalog: "Catalog | None" = None,
         inputs: Iterable[str | Path] = (),
         channels: Mapping[str, Array] | None = None,
+        notes: Iterable[str] = (),
         patience_s: float = 120.0,
     ) -> None:
         self._changes: dict[str, Any] = {}
@@ -90,7 +93,8 @@ class LiveAnalysis:
         self._settings, self._catalog = Settings(library, options, layout), catalog
         self._settings_over(Settings())  # refuses a bad change now, and not on another thread
         folder = None if out is None else Path(out).resolve()
-        self._common = Common(folder, catalog, [Path(path).resolve() for path in inputs], dict(channels or {}))
+        files = [Path(path).resolve() for path in inputs]
+        self._common = Common(folder, catalog, files, dict(channels or {}), tuple(notes))
         self._inbox: Backlog[tuple[str, Document] | Callable[[], None]] = Backlog(INBOX_BYTES)
         self._reader = StackReader(layout, catalog.earlier_documents if catalog else None, patience_s)
         self._board = Board()

@@ -52,7 +52,7 @@ def scan(
         options = fitting.options(stored.options if stored else None)
         beamline, sim, notes = source.connect(options.signal, options.seed)
         library = fitting.library(stored.library if stored else sim.library if sim else None)
-        say([*notes, *(library.notes if library else ())])
+        say(library.notes if library else ())
 
         if stored is None:
             selection = planning.select(beamline, library, options)
@@ -76,7 +76,7 @@ def scan(
 
             preflight.check_i0_scale(expected_stack(sim, cost.energy_ev), options)
         if dry_run:
-            say(cost_lines(cost, planning))
+            say([*notes, *cost_lines(cost, planning)])
             return
         check_out(showing.out)
         if sim and showing.serve is not None and source.speed is None:
@@ -84,7 +84,9 @@ def scan(
 
         catalog = catalog or cleanup.enter_context(plugin.open_catalog(showing.catalog))
         inputs = [*filter(None, [source.replay, planning.energies]), *source.files, *fitting.files]
-        live = plugin.LiveAnalysis(library, options, out=showing.out, catalog=catalog, inputs=inputs, channels=channels)
+        live = plugin.LiveAnalysis(
+            library, options, out=showing.out, catalog=catalog, inputs=inputs, channels=channels, notes=notes
+        )
         cleanup.enter_context(live)
         md = {**live.md, **source.to_md(), "title": beamline.name}
         if stored is None:

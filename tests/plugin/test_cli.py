@@ -84,6 +84,7 @@ def test_a_replay_without_references_gives_nnma_and_takes_a_list_near_its_energi
     assert result.lcf is None
     assert result.nnma.maps.shape[1:] == (48, 70)
     assert summary()["measured_fraction"] == pytest.approx(5 / 14)
+    assert "looks like fluorescence" in summary()["notes"][0]
     uid = summary()["uid"]
     with pytest.raises(SystemExit, match="every reading is masked"):
         cli("analyze", uid, "--reset", "--channel", "Cr=cr.tiff", "--align-channel", "Cr", "--saturation", 0)
