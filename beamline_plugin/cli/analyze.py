@@ -57,10 +57,8 @@ def analyze(
             stored = catalog.stack(*stack, layout=read_layout(layout))
             library = fitting.library(stored.library)
             say(library.notes if library else ())
-            channels, options = files.channels(), fitting.options(None if reset else stored.options)
-            frames = (frame.with_channels(channels) for frame in stored.frames())
-            snapshot = pipeline.analyze(frames, library, options, runner)
-            status = replace(stored.status, snapshot=snapshot, library=library)
+            options = fitting.options(None if reset else stored.options)
+            status = stored.analyze(library, options, channels=files.channels(), runner=runner)
     write_outputs(status, showing.out, inputs)
     status = replace(status, folder=showing.out)
     with page(lambda: status, showing):

@@ -1,9 +1,10 @@
 """A stack in the catalog."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from beamline_analysis.arrays import Array
 from beamline_analysis.errors import InputError
 from beamline_analysis.frames import Frame
 from beamline_analysis.library import Library
@@ -63,11 +64,22 @@ class StoredStack:
             raise InputError(f"run {self.uid} has no image to analyse. {[*problems, *reader.problems, usual][0]}")
         self.status = stack.to_status()
 
-    def analyze(self, library: Library | None = None, options: AnalysisOptions | None = None, **how: Any) -> Status:
-        """Repeat the live analysis, or run another. Further arguments go to `beamline_analysis.analyze`."""
+    def analyze(
+        self,
+        library: Library | None = None,
+        options: AnalysisOptions | None = None,
+        *,
+        channels: Mapping[str, Array] | None = None,
+        **how: Any,
+    ) -> Status:
+        """Repeat the live analysis, or run another.
+
+        `channels` are as for `LiveAnalysis`. Further arguments go to `beamline_analysis.analyze`.
+        """
         from beamline_analysis.pipeline import analyze
 
-        snapshot = analyze(self.frames(), library or self.library, options or self.options, **how)
+        frames = (frame.with_channels(channels or {}) for frame in self.frames())
+        snapshot = analyze(frames, library or self.library, options or self.options, **how)
         return replace(self.status, snapshot=snapshot, library=snapshot.library)
 
     def progress(self) -> Progress:
