@@ -1,6 +1,5 @@
 """The simulated beamline as an EPICS IOC, on loopback. examples/sim-ioc.toml describes it."""
 
-import argparse
 import asyncio
 import logging
 import os
@@ -122,11 +121,3 @@ def serve(specimen: str = "fe", port: int = 5064, speed: float | None = None) ->
         print(f"Serving {sim.name} as {PREFIX}* on {_LOOPBACK}:{port}", flush=True)
 
     run(_database(sim), interfaces=[_LOOPBACK], startup_hook=announce)
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("specimen", nargs="?", default="fe")
-    parser.add_argument("--port", type=int, default=5064)
-    parser.add_argument("--speed", type=float)
-    serve(**vars(parser.parse_args()))

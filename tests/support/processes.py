@@ -42,7 +42,7 @@ def ioc(*arguments):
         beacons.bind(("127.0.0.1", 0))
         beacon_port = str(beacons.getsockname()[1])
         env = {**os.environ, "EPICS_CAS_BEACON_PORT": beacon_port, "EPICS_CA_REPEATER_PORT": beacon_port}
-        command = (sys.executable, "-m", "beamline_sim.ioc", "--port", port, *arguments)
+        command = (sys.executable, "-m", "beamline_plugin", "ioc", "--port", port, *arguments)
         with running(*command, stdout=subprocess.PIPE, env=env) as process:
             assert "Serving" in process.stdout.readline()
             yield process, port, env
