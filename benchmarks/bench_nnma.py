@@ -74,7 +74,8 @@ def _race(name: str, data: Floats, peer: str, sparseness: float, similarity: flo
     start = time.perf_counter()
     theirs = (_mantis if peer == "MANTiS" else _scikit_learn)(data, clusters, sparseness, similarity)
     peer_seconds, peer_cost = time.perf_counter() - start, cost(*theirs)
-    call = partial(nnma, data, COMPONENTS, sparseness=sparseness, similarity=similarity, cluster_spectra=clusters)
+    given = clusters if peer == "MANTiS" else None  # scikit-learn finds its own start, so we do too
+    call = partial(nnma, data, COMPONENTS, sparseness=sparseness, similarity=similarity, cluster_spectra=given)
     for tighter in ({}, {"tolerance": 1e-6}, {"tolerance": 1e-7}):
         ours = partial(call, **tighter)
         result = ours()
