@@ -329,3 +329,12 @@ def test_the_edge_step_is_the_one_that_athena_stored(data):
             spectrum.values[below],
         )[0]
         assert step == pytest.approx(float(project[key]["args"]["bkg_step"]), rel=0.02)
+
+
+def test_a_count_above_an_energy_list_is_not_taken_for_an_energy(tmp_path):
+    path = tmp_path / "energies.txt"
+    path.write_text("3\n7.1\n7.11\n7.12\n")
+    with pytest.raises(InputError, match="may be the number of energies"):
+        read_energies(path)
+    path.write_text("energy\n3\n3.5\n3.51\n3.52\n")
+    np.testing.assert_allclose(read_energies(path), [3000, 3500, 3510, 3520])

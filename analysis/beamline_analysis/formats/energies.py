@@ -39,6 +39,11 @@ def read_energies(path: str | Path) -> Floats:
             raise InputError(
                 f"has {table.values.shape[1]} columns and none is labelled 'energy'; give one energy per line"
             )
+        first, rest = table.values.flat[0], table.values.ravel()[1:]
+        if first == rest.size > 1 and np.abs(rest - first).min() > np.ptp(rest):
+            raise InputError(
+                f"begins with {first:g}, which may be the number of energies; remove it, or head the list 'energy'"
+            )
         return to_ev(table.values.ravel())
 
 
