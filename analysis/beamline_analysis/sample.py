@@ -73,21 +73,30 @@ class Sample:
         """Return some of the frames and pixels."""
         return type(self)(*(within(part, frames, pixels) for part in self._parts))
 
-    @cached_property
+    @property
     def complete(self) -> tuple[Mask, Mask]:
         """The frames that are mostly valid, and the pixels that are valid and free of spikes in all of those."""
+        frames, pixels = self._valid
+        return frames, calm if (calm := pixels & ~self.spiked).any() else pixels
+
+    @cached_property
+    def spiked(self) -> Mask:
+        """The valid pixels that stand out from their neighbours in only a frame or two."""
+        frames, pixels = self._valid
+        if frames.sum() < _FRAMES_FOR_SPIKES:
+            return np.zeros_like(pixels)
+        some = np.flatnonzero(pixels)[:: pixels.sum() // _SPIKE_PIXELS + 1]
+        usual = np.quantile(np.abs(self.values[:, some] - self.around[:, some]), 0.98, axis=1)
+        return pixels & _spiked(self.values, self.around, np.where(frames, _SPIKE * usual, np.inf))
+
+    @cached_property
+    def _valid(self) -> tuple[Mask, Mask]:
         valid = np.isfinite(self.values)
         counts = np.count_nonzero(valid, axis=1)
         frames = counts >= max(_MOSTLY_VALID * np.median(counts), 1)
         while not (pixels := valid[frames].all(axis=0)).any():
             frames[np.where(frames, counts, np.inf).argmin()] = False
-        pixels &= frames.any()
-        if frames.sum() >= _FRAMES_FOR_SPIKES:
-            some = np.flatnonzero(pixels)[:: pixels.sum() // _SPIKE_PIXELS + 1]
-            usual = np.quantile(np.abs(self.values[:, some] - self.around[:, some]), 0.98, axis=1)
-            calm = pixels & ~_spiked(self.values, self.around, np.where(frames, _SPIKE * usual, np.inf))
-            pixels = calm if calm.any() else pixels
-        return frames, pixels
+        return frames, pixels & frames.any()
 
     def joined(self, other: Self) -> Self:
         """Return this sample with the pixels of another."""
@@ -171,7 +180,7 @@ def _read_around(image: Array, pixels: Array, law: int, gain: float) -> Array:
 
 @kernel
 def _spiked(values: Array, around: Array, limits: Array) -> Array:
-    """Find the pixels that stand out in a frame or two, as from a cosmic ray. A grain stands out in many."""
+    """Find the pixels that stand out in a frame or two, as from a cosmic ray. Most grains stand out in many."""
     tallest = np.zeros(values.shape[1], np.float32)
     for frame, limit in enumerate(limits):
         for pixel in range(len(tallest)):

@@ -58,6 +58,16 @@ def test_few_counts_are_no_missing_phase(seed):
     assert "missing-phase" not in codes(analyze(toy.fluorescence(counts=5, seed=seed), LIBRARY, OPTIONS))
 
 
+def test_small_grains_with_one_sharp_peak_are_not_taken_for_cosmic_rays():
+    peaked = LIBRARY.spectra[4] + 3 * np.exp(-(((LIBRARY.energy_ev - 7112) / 0.8) ** 2))
+    library = Library((*LIBRARY.names, "peaked"), LIBRARY.energy_ev, [*LIBRARY.spectra, peaked])
+    truth = np.zeros((6, 48, 70))
+    truth[5, 10::20, 10::20] = 1
+    truth[4] = 1 - truth[5]
+    counts = np.random.default_rng(0).poisson(3000 * (np.tensordot(library.sample(toy.ENERGY_EV).T, truth, 1) + 0.02))
+    assert toy.wrong(analyze(Stack(toy.ENERGY_EV, counts.astype("f4")), library, OPTIONS).lcf, truth) == 0
+
+
 def test_a_sloping_background_is_fitted():
     stack = toy.fluorescence()
     stack.data[:] += np.random.default_rng(1).poisson(

@@ -14,6 +14,7 @@ from ..library import Library
 from ..options import AnalysisOptions
 from ..sample import SAMPLE_PIXELS, Sample
 from ..snapshot import PhaseMaps
+from ..solver import nnls
 from .job import PhaseJob
 from .model import PhaseModel, whole_library
 from .pixels import PixelRules
@@ -24,6 +25,7 @@ from .trust import is_determined, unexplained_pixels
 
 _LEAST_THICKNESS = 0.02  # of the thickest pixels'
 _VAGUE = 10.0**2  # times the variance of thickness in a pixel that has every frame
+_EXPLAINED = 0.25  # of a spike's height
 _MAX_SUSPECTS = 1024
 _SHORT_SCAN = 12  # frames
 _LEAST_ABUNDANCE = 0.01
@@ -83,7 +85,7 @@ class PhaseFitter:
         if self._suspects.size:
             sample = sample.joined(Sample.at(planes, self._suspects))
         frames, pixels = sample.complete
-        usable = sample.take(frames & covered, pixels)
+        usable = sample.take(frames & covered, pixels | _real_peaks(sample, frames & covered, energy_ev, self._library))
         model = whole_library(self._library, covered.sum())
         # Other fits learn too, for the warnings and an adaptive scan's advice, but not at every frame of a long scan.
         if self._method == "pooled" or self._final or len(planes) <= _SHORT_SCAN:
@@ -141,6 +143,18 @@ class PhaseFitter:
         energy_ev, data = np.array([plane.energy_ev for plane in planes]), np.array([plane.image for plane in planes])
         position, seed = self._options.mpis_position, self._options.seed
         return fit_mpis(energy_ev, references, data, channels=channels, position=position, seed=seed).weights
+
+
+def _real_peaks(sample: Sample, frames: Mask, energy_ev: Floats, library: Library) -> Mask:
+    """Return the spiked pixels that the library explains: a grain with one sharp peak looks like a cosmic ray."""
+    real = sample.spiked & frames.any()
+    if real.any():
+        spiked, level = sample.take(frames, real), np.ones(frames.sum())
+        basis = np.vstack([library.sample(energy_ev[frames]), level, -level])
+        both = np.stack([spiked.values, spiked.around], axis=1)  # the spike may be a neighbour's
+        misfit = np.abs(both - np.tensordot(basis.T, nnls(basis, both), 1)).max(axis=(0, 1))
+        real[real] = misfit < _EXPLAINED * np.abs(spiked.values - spiked.around).max(axis=0)
+    return real
 
 
 def _thickest(sample: Sample, references: Floats) -> float:
