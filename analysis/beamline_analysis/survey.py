@@ -187,8 +187,8 @@ def _mean_filled(readings: Floats, valid: Mask) -> Floats:
 def _spikes(spectra: Floats) -> Mask:
     """Find the glitches in (energy, pixel) spectra, each of which would pass for a component and claim an image.
 
-    A spike is one energy wide, taller than the rest of its spectrum, and unlike the other pixels at its energy. A survey
-    has close energies and no close pixels, so `Sample.spiked`, which goes by neighbours, cannot serve.
+    A spike is one energy wide, taller than the rest of its spectrum, and unlike the other pixels at its energy.
+    A survey has close energies and no close pixels, so `Sample.spiked`, which goes by neighbours, cannot serve.
     """
     if len(spectra) < _LEAST_ENERGIES_FOR_SPIKES:
         return np.zeros(spectra.shape, bool)
