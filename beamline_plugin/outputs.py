@@ -10,8 +10,8 @@ from typing import Any
 
 import orjson
 
-from beamline_analysis.errors import InputError
-from beamline_analysis.snapshot import Snapshot
+from beamline_analysis.data.errors import InputError
+from beamline_analysis.data.snapshot import Snapshot
 
 from .status import Status
 

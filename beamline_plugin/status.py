@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from beamline_analysis.arrays import Array
-from beamline_analysis.library import Library
-from beamline_analysis.snapshot import Snapshot
+from beamline_analysis.data.arrays import Array
+from beamline_analysis.data.library import Library
+from beamline_analysis.data.snapshot import Snapshot
 
 
 @dataclass(frozen=True, eq=False)

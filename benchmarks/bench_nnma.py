@@ -15,8 +15,8 @@ import tifffile
 from sklearn.decomposition import NMF
 
 from beamline_analysis import AnalysisOptions, nnma, read_stack
-from beamline_analysis.arrays import Floats
 from beamline_analysis.components import ComponentTracker, cluster, learn_components
+from beamline_analysis.data.arrays import Floats
 
 from .harness import DATA, Row, best_time, load_twin, peak_mb
 

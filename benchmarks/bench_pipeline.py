@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from beamline_analysis import Analysis, AnalysisOptions, Snapshot, analyze
-from beamline_analysis.adaptive import next_energy
+from beamline_analysis.selection.adaptive import next_energy
 
 from .harness import Row, best_time, peak_mb
 from .specimens import simulated_frames

@@ -11,7 +11,7 @@ from beamline_analysis import read_library
 from beamline_analysis.lcf.lasso import fit_lasso
 from beamline_analysis.lcf.mpis import fit_mpis
 from beamline_analysis.selection import Training, advise_count, fewest_energies, select_energies
-from beamline_analysis.selection.training import training_set
+from beamline_analysis.selection._training import training_set
 
 from .harness import DATA, Row, best_time, peak_mb
 from .validation import _twin

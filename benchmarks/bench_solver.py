@@ -8,7 +8,7 @@ import scipy.optimize
 from pyxrf.core.fitting import fit_spectrum
 
 from beamline_analysis import nnls, read_library
-from beamline_analysis.arrays import Floats
+from beamline_analysis.data.arrays import Floats
 
 from .harness import DATA, Row, best_time, load_twin, peak_mb
 

@@ -9,7 +9,7 @@ import numpy as np
 from bluesky import RunEngine
 from PIL import Image
 
-from beamline_analysis.library import Library
+from beamline_analysis.data.library import Library
 from beamline_analysis.selection import select_energies
 from beamline_plans import energy_stack
 from beamline_plugin.live import LiveAnalysis

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from beamline_analysis import Frame, Library, select_energies
-from beamline_analysis.frames import FrameKey
+from beamline_analysis.data.frames import FrameKey
 from beamline_sim import SimBeamline
 
 _DRIFT_PX = np.array([3.0, -5.0])

@@ -10,8 +10,8 @@ from itertools import islice
 from typing import TYPE_CHECKING
 from uuid import uuid4
 
-from .blocks import Block, Job, Results, Runner
-from .errors import BeamlineError, InputError
+from .data.errors import BeamlineError, InputError
+from .engine.blocks import Block, BlockJob, JobMaps, Runner
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -51,7 +51,7 @@ def _check_workers(client: "Client", address: str) -> None:
 
 
 def _run(
-    client: "Client", blocks: Iterable[Block], jobs: Mapping[str, Job], take: Callable[[int, Results], None]
+    client: "Client", blocks: Iterable[Block], jobs: Mapping[int, BlockJob], take: Callable[[int, JobMaps], None]
 ) -> None:
     """Keep a few blocks in flight, so that neither inputs nor results pile up. Dask reruns those of a lost worker."""
     from distributed import as_completed
@@ -71,7 +71,7 @@ def _run(
         submit(1)
 
 
-def _result(future: "Future[Results]") -> Results:
+def _result(future: "Future[JobMaps]") -> JobMaps:
     from distributed import KilledWorker
 
     try:

@@ -7,13 +7,13 @@ from typing import Annotated
 
 import typer
 
-from beamline_analysis.errors import BeamlineError
+from beamline_analysis.data.errors import BeamlineError
 
-from .analyze import analyze, watch
-from .groups import with_groups
-from .housekeeping import export, ioc, list_scans, sync
-from .scan import scan
-from .select import select
+from ._analyze import analyze, watch
+from ._groups import with_groups
+from ._housekeeping import export, ioc, list_scans, sync
+from ._scan import scan
+from ._select import select
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 for _command in (select, scan, analyze, watch, list_scans, export, sync, ioc):
@@ -42,7 +42,7 @@ def _has_traceback(record: logging.LogRecord) -> bool:
 def main() -> None:
     """Run the command line. A fault that the user can put right is one line, without a traceback."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # end as on Ctrl-C, with the files closed
-    logging.getLogger("beamline_plugin.job").addFilter(_has_traceback)  # the rest is printed as warnings
+    logging.getLogger("beamline_plugin.live.analysis").addFilter(_has_traceback)  # the rest is printed as warnings
     try:
         app()
     except (BeamlineError, OSError) as error:

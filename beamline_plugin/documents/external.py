@@ -9,8 +9,8 @@ from urllib.parse import unquote, urlparse
 
 import numpy as np
 
-from beamline_analysis.arrays import Array
-from beamline_analysis.errors import InputError
+from beamline_analysis.data.arrays import Array
+from beamline_analysis.data.errors import InputError
 
 from .wire import Document
 

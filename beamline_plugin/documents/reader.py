@@ -5,16 +5,16 @@ import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import NamedTuple
 
-from beamline_analysis.errors import InputError
-from beamline_analysis.frames import Frame
+from beamline_analysis.data.errors import InputError
+from beamline_analysis.data.frames import Frame
 from beamline_plans.metadata import INNER_KEY, StackMetadata
 
-from .foreign import ForeignRun
+from ._foreign import ForeignRun
+from ._own import OwnRun
+from ._run import DROPPED, RETRY_S, Run
 from .layout import Layout, is_path, look_up
-from .own import OwnRun
-from .progress import Progress
-from .run import DROPPED, RETRY_S, Run
 from .settings import Settings
+from .state import StackState
 from .wire import Document
 
 History = Callable[[Document], Iterable[tuple[str, Document]]]
@@ -23,7 +23,7 @@ History = Callable[[Document], Iterable[tuple[str, Document]]]
 class Update(NamedTuple):
     """News of a stack: a frame, its end, or else only that its progress has changed."""
 
-    stack: Progress
+    stack: StackState
     frame: Frame | None = None
     ended: bool = False
 
@@ -50,8 +50,8 @@ class StackReader:
         self._layout, self._history, self._file_wait_s = layout, history, file_wait_s
         self._runs: dict[str, Run] = {}
         self._others: dict[str, set[str]] = {}  # open runs without images, and their descriptors and resources
-        self._stacks: dict[object, Progress] = {}  # the open ones
-        self._ended: Progress | None = None
+        self._stacks: dict[object, StackState] = {}  # the open ones
+        self._ended: StackState | None = None
         self._catching_up = False
         self._dropped = False
         self._misfit = ""
@@ -172,13 +172,13 @@ class StackReader:
             yield from self._end(other, len(other.measured_ev) >= len(other.planned_ev))
         self._dropped, self._misfit = False, ""
 
-    def _own_stack(self, start: Document, metadata: StackMetadata) -> Generator[Update, None, Progress]:
+    def _own_stack(self, start: Document, metadata: StackMetadata) -> Generator[Update, None, StackState]:
         key = (metadata.stack_id, None)
         stack = self._stacks.get(key) or (self._ended if self._ended and self._ended.key == key else None)
         if stack is None or not (self._catching_up or metadata.resumes in stack.runs):
             if key in self._stacks:
                 yield from self._end(self._stacks[key], False)
-            stack = Progress(key, metadata.stack_id, start["time"], title=title_of(start))
+            stack = StackState(key, metadata.stack_id, start["time"], title=title_of(start))
             if metadata.resumes and not self._catching_up:
                 yield from self._catch_up(start, stack)
         for run in [run for run in self._runs.values() if run.stack is stack]:
@@ -189,7 +189,7 @@ class StackReader:
         stack.planned_ev, stack.shape = list(metadata.energies_ev), metadata.shape
         return stack
 
-    def _catch_up(self, start: Document, stack: Progress) -> Iterator[Update]:
+    def _catch_up(self, start: Document, stack: StackState) -> Iterator[Update]:
         """Read the earlier runs of a resumed stack."""
         self._stacks[stack.key] = stack
         self._catching_up = True
@@ -203,7 +203,7 @@ class StackReader:
         finally:
             self._catching_up = False
 
-    def _foreign_stack(self, start: Document, layout: Layout) -> Progress:
+    def _foreign_stack(self, start: Document, layout: Layout) -> StackState:
         around = [uid for uid in self._others if uid != start["uid"] and layout.run == "energy"]
         within = around[-1] if around else None
         name = start["uid"] if layout.run == "stack" else str(look_up(start, layout.stack_id) or within)
@@ -212,7 +212,7 @@ class StackReader:
             return self._stacks[key]
         planned = look_up(start, layout.planned or (layout.energy if is_path(layout.energy) else None))
         planned_ev = [layout.to_ev(energy) for energy in planned] if isinstance(planned, list) else []
-        return Progress(key, start["uid"], start["time"], title=title_of(start), planned_ev=planned_ev, within=within)
+        return StackState(key, start["uid"], start["time"], title=title_of(start), planned_ev=planned_ev, within=within)
 
     def _stop(self, run: Run, stop: Document) -> Iterator[Update]:
         deadline = time.monotonic() + self._file_wait_s
@@ -234,7 +234,7 @@ class StackReader:
         del self._runs[run.uid]
         yield from self._news(run, run.finish())
 
-    def _end(self, stack: Progress, complete: bool) -> Iterator[Update]:
+    def _end(self, stack: StackState, complete: bool) -> Iterator[Update]:
         for run in [run for run in self._runs.values() if run.stack is stack]:
             complete = False
             yield from self._close(run)

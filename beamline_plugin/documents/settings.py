@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from beamline_analysis.errors import InputError
-from beamline_analysis.library import Library
-from beamline_analysis.options import AnalysisOptions
+from beamline_analysis.data.errors import InputError
+from beamline_analysis.data.library import Library
+from beamline_analysis.data.options import AnalysisOptions
 
 from .layout import Layout
 from .wire import Document

@@ -13,11 +13,12 @@ from bluesky import RunEngine
 
 import beamline_plans as _plans
 from beamline_analysis import InputError, Library, read_library, select_energies
-from beamline_plugin import LiveAnalysis, open_catalog
-from beamline_plugin.beamline_file import read_beamline
-from beamline_plugin.simulated import simulated_beamline
 from beamline_sim import SimBeamline
 from beamline_sim.builtin import BUILT_IN
+
+from .. import LiveAnalysis, open_catalog
+from ..beamline_file import read_beamline
+from ..simulated import simulated_beamline
 
 _Plan = Generator[Any, Any, str]
 

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from beamline_analysis.snapshot import Snapshot
-from beamline_plugin.status import Status
+from beamline_analysis.data.options import FITS
+from beamline_analysis.data.snapshot import Snapshot
+
+from ..status import Status
 
 _SELECTIONS = {"rfe": "recursive feature elimination", "forest": "random forest", "tree": "decision tree"}
-_FITS = {"nnls": "NNLS", "lasso": "LASSO", "mpis": "MPIS"}
 
 
 def plain(text: str) -> str:
@@ -126,7 +127,7 @@ def method(status: Status) -> str:
         parts.append(f"signal: {snapshot.signal}")
         if lcf := snapshot.lcf:
             used = f"{lcf.present.sum()} of {len(lcf.phases)} references"
-            parts.append(f"fit: {_FITS.get(lcf.method, lcf.method)}, {used}")
+            parts.append(f"fit: {FITS[lcf.method][0]}, {used}")
         if snapshot.nnma:
             parts.append(f"NNMA components: {len(snapshot.nnma.names)}")
         if not snapshot.options.align:

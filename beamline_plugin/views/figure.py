@@ -11,14 +11,14 @@ import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from beamline_analysis.errors import InputError
-from beamline_plugin.status import Status
+from beamline_analysis.data.errors import InputError
 
+from ..status import Status
 from . import captions
-from .charts import reference_chart
-from .drawing import draw_chart, draw_scene, draw_tile
-from .scene import Scene, compose, newest_tile, preview_scene
-from .sheet import HEADER, MARGIN, Box, Sheet, band_height, warning_lines
+from ._charts import reference_chart
+from ._drawing import draw_chart, draw_scene, draw_tile
+from ._scene import Scene, compose, newest_tile, preview_scene
+from ._sheet import HEADER, MARGIN, Box, Sheet, band_height, warning_lines
 
 logger = logging.getLogger(__name__)
 

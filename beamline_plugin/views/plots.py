@@ -7,20 +7,19 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
-from beamline_analysis.arrays import Array, Floats
-from beamline_analysis.components.clusters import Clusters
-from beamline_analysis.components.count import CountEvidence
-from beamline_analysis.library import Library
-from beamline_analysis.selection.advice import CountAdvice, Ensemble
-from beamline_analysis.selection.select import Selection
+from beamline_analysis.components._clusters import Clusters
+from beamline_analysis.data.arrays import Array, Floats
+from beamline_analysis.data.library import Library
+from beamline_analysis.data.results import CountEvidence
+from beamline_analysis.selection import CountAdvice, Ensemble, Selection
 
 from . import captions
-from .charts import Chart, Curve, near
-from .colours import NO_SIGNAL, OTHER, PALETTE
-from .drawing import draw_chart, draw_scene, draw_tile
-from .images import Field, bounds, paint, shrink, thin, tint
-from .scene import MAP_PIXELS, TILE_PIXELS, Key, Scene, Tile
-from .sheet import HEADER, INK, LITERAL, MARGIN, MUTED, Box, Sheet, band_height, warning_lines
+from ._charts import Chart, Curve, near
+from ._colours import NO_SIGNAL, OTHER, PALETTE
+from ._drawing import draw_chart, draw_scene, draw_tile
+from ._images import Field, bounds, paint, shrink, thin, tint
+from ._scene import MAP_PIXELS, TILE_PIXELS, Key, Scene, Tile
+from ._sheet import HEADER, INK, LITERAL, MARGIN, MUTED, Box, Sheet, band_height, warning_lines
 
 _WIDTH = 12.0
 _INNER = _WIDTH - 2 * MARGIN

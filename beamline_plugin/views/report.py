@@ -2,13 +2,12 @@
 
 from pathlib import Path
 
-from beamline_plugin.status import Status
-
+from ..status import Status
 from . import captions
-from .charts import component_chart, mean_chart, reference_chart
-from .drawing import arrange_map, draw_chart, draw_scene, draw_tile
-from .scene import Scene, Tile, compose
-from .sheet import HEADER, LINE, MARGIN, MUTED, RULE, Box, Sheet, band_height, warning_lines, wrap
+from ._charts import component_chart, mean_chart, reference_chart
+from ._drawing import arrange_map, draw_chart, draw_scene, draw_tile
+from ._scene import Scene, Tile, compose
+from ._sheet import HEADER, LINE, MARGIN, MUTED, RULE, Box, Sheet, band_height, warning_lines, wrap
 
 _WIDTH, _MAIN, _SHORTEST, _LEFT, _GAP = 14.0, 6.3, 5.6, 8.6, 0.2
 _INNER = _WIDTH - 2 * MARGIN

@@ -11,12 +11,12 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from beamline_analysis.snapshot import PhaseMaps
-from beamline_plugin.status import Status
+from beamline_analysis.data.results import PhaseMaps
 
+from ..status import Status
 from . import captions
-from .colours import OTHER
-from .scene import phase_keys
+from ._colours import OTHER
+from ._scene import phase_keys
 
 _REFRESH_S = 0.2
 _LISTED_PHASES = 12

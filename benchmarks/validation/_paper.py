@@ -6,10 +6,10 @@ import numpy as np
 from scipy.optimize import minimize
 
 from beamline_analysis import Library, read_library, select_energies
-from beamline_analysis.arrays import Array, Floats
+from beamline_analysis.data.arrays import Array, Floats
 from beamline_analysis.lcf.lasso import CLOSURE, SPARSENESS, lasso_coefficients
-from beamline_analysis.selection.ranking import RANKED_METHODS
-from beamline_analysis.selection.training import mixtures
+from beamline_analysis.selection._ranking import RANKED_METHODS
+from beamline_analysis.selection._training import mixtures
 from benchmarks.harness import DATA
 
 FOLDER = DATA / "fe-k-phases"

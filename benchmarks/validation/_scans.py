@@ -10,7 +10,7 @@ import numpy as np
 from bluesky import RunEngine
 
 from beamline_analysis import AnalysisOptions, Library, Snapshot, Stack, read_library, read_stack, select_energies
-from beamline_analysis.selection.edge import default_candidates
+from beamline_analysis.data.edge import default_candidates
 from beamline_plans import adaptive_stack, survey_stack
 from beamline_plugin import LiveAnalysis
 from beamline_plugin.simulated import simulated_beamline

@@ -9,7 +9,7 @@ from matplotlib import colormaps
 from matplotlib.patches import Patch
 
 from beamline_analysis import nnls
-from beamline_analysis.arrays import Floats, Ints, Mask
+from beamline_analysis.data.arrays import Floats, Ints, Mask
 from benchmarks.harness import load_twin
 
 from ._paper import FOLDER, library

@@ -9,7 +9,7 @@ from scipy import ndimage
 from skimage.registration import phase_cross_correlation
 
 from beamline_analysis import read_stack
-from beamline_analysis.arrays import Floats, Mask
+from beamline_analysis.data.arrays import Floats, Mask
 from beamline_analysis.registration import DriftTracker, register
 from benchmarks.harness import DATA
 

@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.feature_selection import RFE
 from sklearn.linear_model import LinearRegression
 
-from beamline_analysis.arrays import Floats
+from beamline_analysis.data.arrays import Floats
 from beamline_analysis.selection import Training, rank_ensemble, select_energies
-from beamline_analysis.selection.training import training_set
+from beamline_analysis.selection._training import training_set
 from benchmarks.harness import load_twin
 
 from ._paper import GRID_EV, library, published_ev

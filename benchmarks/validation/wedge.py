@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from beamline_analysis.arrays import Floats
 from beamline_analysis.components import cluster, nnma
+from beamline_analysis.data.arrays import Floats
 
 SHAPE = (40, 100)
 NOISE = 0.01

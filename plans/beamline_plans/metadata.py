@@ -10,16 +10,16 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
 
-from beamline_analysis.errors import InputError
-from beamline_analysis.frames import Signal
+from beamline_analysis.data.errors import InputError
+from beamline_analysis.data.frames import Signal
 
 FORMAT_VERSION = 1
 START_KEY = "energy_stack"
 INNER_KEY = "energy_stack_frame"
 
-# One event per frame. A survey frame holds only the rows and columns in its event.
+# One event per frame. A partial frame holds only the rows and columns in its event.
 FRAME_STREAM = "primary"
-SURVEY_STREAM = "survey"
+PARTIAL_STREAM = "survey"
 # One event per finished row, for views. It is not stored.
 PREVIEW_STREAM = "preview"
 # One event per choice of an adaptive plan.
@@ -32,8 +32,8 @@ READBACK_EV = "readback_ev"
 BEAM_OK = "beam_ok"  # 0 for a spoiled frame, which is stored and not analysed
 ELAPSED_S = "elapsed_s"  # beamline time since the run began, which a simulator runs faster than the clock
 IMAGE_RUN = "image_run"  # only when the image is in an inner run
-SURVEY_ROWS = "survey_rows"
-SURVEY_COLUMNS = "survey_columns"
+REGION_ROWS = "survey_rows"
+REGION_COLUMNS = "survey_columns"
 
 # Data keys of preview events, which also hold FRAME_NUMBER and REQUESTED_EV.
 ROW_NUMBER = "row_number"
@@ -70,7 +70,7 @@ class StackMetadata:
         The uid of the run that this one continues.
     strategy : {"fixed", "adaptive", "survey"}
         Unless it is "fixed", `energies_ev` is the fallback list, and its length is the budget. A survey first takes
-        a survey frame at each of the selection's `candidates_ev`.
+        a partial frame at each of the selection's `candidates_ev`.
     """
 
     stack_id: str
@@ -102,3 +102,23 @@ class StackMetadata:
             raise InputError(f"run {start['uid']} has format version {version}; upgrade beamline-plugin to read it")
         pairs = {name: tuple(fields[name]) for name in ("shape", "pixel_um") if fields.get(name)}
         return cls(**{**fields, **pairs})
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far an interrupted stack came.
+
+    Attributes
+    ----------
+    uid : str
+        Its latest run.
+    stack : StackMetadata
+        From that run's start document.
+    frames, partial_frames : mapping of int to float
+        The requested energy of each good frame by its number, over all the stack's runs.
+    """
+
+    uid: str
+    stack: StackMetadata
+    frames: Mapping[int, float] = field(default_factory=dict)
+    partial_frames: Mapping[int, float] = field(default_factory=dict)

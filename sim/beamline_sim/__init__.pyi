@@ -1,3 +1,3 @@
-from .beamline import SimBeamline as SimBeamline
-from .faults import Faults as Faults
-from .specimen import Specimen as Specimen
+from ._beamline import SimBeamline as SimBeamline
+from ._faults import Faults as Faults
+from ._specimen import Specimen as Specimen

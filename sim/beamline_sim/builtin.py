@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from beamline_analysis.arrays import Floats
+from beamline_analysis.data.arrays import Floats
 
-from .specimen import Specimen
-from .spectra import carbon_library, iron_library
+from ._specimen import Specimen
+from ._spectra import carbon_library, iron_library
 
 
 class _Canvas:

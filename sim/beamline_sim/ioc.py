@@ -9,10 +9,10 @@ import numpy as np
 from caproto import ChannelDouble, ChannelFloat, ChannelInteger
 from caproto.server import PVGroup, pvproperty, run
 
-from beamline_analysis.errors import InputError
+from beamline_analysis.data.errors import InputError
 
-from .beamline import SimBeamline
-from .motors import Done, SimMotor
+from ._beamline import SimBeamline
+from ._motors import Done, SimMotor
 
 PREFIX = "SIM:"
 _LOOPBACK = "127.0.0.1"

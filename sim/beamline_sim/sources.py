@@ -5,12 +5,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from beamline_analysis.arrays import Array, Floats
-from beamline_analysis.errors import InputError
-from beamline_analysis.stack import Stack
+from beamline_analysis.data.arrays import Array, Floats
+from beamline_analysis.data.errors import InputError
+from beamline_analysis.data.stack import Stack
 
-from .faults import Faults
-from .specimen import Specimen
+from ._faults import Faults
+from ._specimen import Specimen
 
 SIGNAL, I0 = "image", "i0"
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from beamline_analysis import AnalysisOptions, InputError, Stack, analyze, read_stack
+from beamline_analysis.data.options import I0Spectrum
+from beamline_analysis.engine._spill import Spill
 from beamline_analysis.formats import read_i0
-from beamline_analysis.options import I0Spectrum
-from beamline_analysis.spill import Spill
 from support import toy
 
 I0 = np.linspace(5000, 3500, len(toy.ENERGY_EV))

@@ -15,8 +15,8 @@ from beamline_analysis.components import (
     pca,
     thickness_maps,
 )
-from beamline_analysis.components.kmeans import kmeans
 from beamline_analysis.solver import solve_nonnegative
+from beamline_analysis.solver.kmeans import kmeans
 
 ENERGY_EV = np.linspace(280, 300, 40)
 SPECTRA = 0.1 + np.exp(-(((ENERGY_EV - np.array([[284], [288], [292], [296], [299]])) / 1.2) ** 2))

@@ -4,8 +4,9 @@ import pytest
 from distributed import Client, LocalCluster
 from scipy import ndimage
 
-from beamline_analysis import InputError, analyze, blocks
+from beamline_analysis import InputError, analyze
 from beamline_analysis.dask_runner import dask_runner
+from beamline_analysis.engine import blocks
 from beamline_analysis.formats import open_stack
 from support import toy
 

@@ -10,7 +10,8 @@ import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from beamline_analysis.errors import InputError
+from beamline_analysis.data.errors import InputError
+from beamline_analysis.data.maps import Map
 from beamline_analysis.formats import (
     EXPORT_KINDS,
     export,
@@ -18,10 +19,10 @@ from beamline_analysis.formats import (
     read_library,
     read_result,
     read_stack,
-    result,
     write_result,
 )
-from beamline_analysis.formats.provenance import Provenance
+from beamline_analysis.formats.results import _result as result
+from beamline_analysis.formats.results._provenance import Provenance
 from support.files import full_snapshot, write_sdf
 
 NAMES = st.lists(st.text(st.sampled_from('aé鉄 =/"\n')), min_size=2, max_size=2, unique=True)
@@ -39,6 +40,17 @@ def test_a_result_reads_back_as_it_was_written(tmp_path_factory, seed, shape, na
     path, snapshot = tmp_path_factory.getbasetemp() / "result.h5", full_snapshot(seed, shape, tuple(names))
     write_result(path, snapshot)
     assert_reads_back(path, snapshot)
+
+
+def test_a_map_that_no_writer_knows_is_stored_exported_and_read_back(tmp_path):
+    edge = Map(np.arange(35, dtype="f4").reshape(5, 7), "Edge position", "eV")
+    pair = Map(np.ones((2, 5, 7), "f4"), "Pair", axis="side", layers=("left", "right"))
+    snapshot = replace(full_snapshot(), more_maps={"maps/edge_ev": edge, "lcf/pair": pair})
+    write_result(tmp_path / "result.h5", snapshot)
+    assert_reads_back(tmp_path / "result.h5", snapshot)
+    written = {path.name: path for path in export(read_result(tmp_path / "result.h5"), tmp_path, ["maps"])}
+    np.testing.assert_array_equal(read_image(written["edge_ev.tiff"]), edge.values)
+    assert "pair_01_right.tiff" in written
 
 
 def test_a_result_without_frames_or_fits_reads_back(tmp_path):
@@ -73,8 +85,8 @@ def test_the_layout_and_the_provenance(tmp_path):
 def test_a_newer_format_is_refused(tmp_path, read):
     write_result(tmp_path / "result.h5", full_snapshot())
     with h5py.File(tmp_path / "result.h5", "r+") as file:
-        file.attrs["format_version"] = 2
-    with pytest.raises(InputError, match=r"format version 2, newer than 1; upgrade"):
+        file.attrs["format_version"] = 3
+    with pytest.raises(InputError, match=r"format version 3, newer than 2; upgrade"):
         read(tmp_path / "result.h5")
 
 

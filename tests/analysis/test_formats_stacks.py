@@ -9,9 +9,9 @@ import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 
-from beamline_analysis.errors import InputError
+from beamline_analysis.data.errors import InputError
 from beamline_analysis.formats import open_stack, read_image, read_stack
-from beamline_analysis.formats.xim import read_xim
+from beamline_analysis.formats.stacks._xim import read_xim
 from support.files import COUNTS, ENERGY_EV, write_exchange, write_ncb, write_nxstxm, write_sdf
 
 

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from beamline_analysis.errors import InputError
+from beamline_analysis.data.errors import InputError
 from beamline_analysis.formats import read_energies, read_i0, read_library, write_energies
-from beamline_analysis.formats.athena import read_athena
-from beamline_analysis.references import MAX_GRID_POINTS, normalise
+from beamline_analysis.formats.spectra._athena import read_athena
+from beamline_analysis.formats.spectra._references import MAX_GRID_POINTS, to_unit_step
 from support.files import edge
 
 GRID = np.arange(7050, 7350, 2.5)
@@ -325,7 +325,7 @@ def test_the_edge_step_is_the_one_that_athena_stored(data):
     for spectrum, key in zip(read_athena(path), project["_____order"], strict=True):
         below = spectrum.energy_ev < spectrum.fit.edge_ev
         _, step, _ = np.linalg.lstsq(
-            np.column_stack([spectrum.energy_ev, normalise(spectrum), np.ones(below.size)])[below],
+            np.column_stack([spectrum.energy_ev, to_unit_step(spectrum), np.ones(below.size)])[below],
             spectrum.values[below],
         )[0]
         assert step == pytest.approx(float(project[key]["args"]["bkg_step"]), rel=0.02)

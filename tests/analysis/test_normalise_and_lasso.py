@@ -5,7 +5,7 @@ from scipy.optimize import minimize
 from beamline_analysis import InputError, select_energies
 from beamline_analysis.lcf.lasso import fit_lasso, fractions, lasso_coefficients
 from beamline_analysis.lcf.normalise import normalise
-from beamline_analysis.selection.training import mixtures
+from beamline_analysis.selection._training import mixtures
 from support.edges import edge_library
 
 ENERGY_EV = np.array([7085, 7105, 7118, 7121, 7124, 7126, 7129, 7131, 7136, 7141, 7160, 7180, 7215.0])

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from beamline_analysis import InputError, Library, read_library, select_energies
 from beamline_analysis.selection import Noise, fewest_energies, predict_error
+from beamline_analysis.selection._training import mixtures
 from beamline_analysis.selection.optimal import choose, posterior
-from beamline_analysis.selection.training import mixtures
 from beamline_analysis.solver import solve_nonnegative
 from support.edges import edge_library
 

@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage, optimize
 
-from beamline_analysis import Analysis, AnalysisOptions, InputError, Stack, analyze, blocks
-from beamline_analysis.frames import FrameKey
+from beamline_analysis import Analysis, AnalysisOptions, InputError, Stack, analyze
+from beamline_analysis.data.frames import FrameKey
+from beamline_analysis.engine import blocks
 from support import toy
 
 LIBRARY = toy.library()
@@ -162,3 +163,13 @@ def test_a_frame_of_another_shape_is_refused_and_the_rest_stand():
         with pytest.raises(InputError, match=r"\(70, 48\) but the stack has \(48, 70\)"):
             analysis.add(replace(frames[1], data=frames[1].data.T))
         assert len(analysis.finish().images) == 1
+
+
+def test_the_same_frames_are_analysed_again_with_other_options():
+    stack, plain = toy.fluorescence(), AnalysisOptions(fit="nnls", components=0)
+    with Analysis(toy.library()) as first:
+        for frame in stack.frames():
+            first.add(frame)
+        assert first.snapshot().lcf.method == "pooled"
+        again = Analysis(toy.library(), plain, store=first.store).finish()
+    np.testing.assert_array_equal(again.lcf.weights, analyze(stack, toy.library(), plain).lcf.weights)

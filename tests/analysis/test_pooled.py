@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from beamline_analysis import Analysis, AnalysisOptions, Library, Stack, analyze, read_stack
-from beamline_analysis.adaptive import next_energy
+from beamline_analysis.selection.adaptive import next_energy
 from support import toy
 
 LIBRARY = toy.library()

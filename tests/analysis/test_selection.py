@@ -13,8 +13,8 @@ from sklearn.tree import DecisionTreeRegressor
 
 from beamline_analysis import InputError, Library, read_library, read_stack, select_energies
 from beamline_analysis.selection import METHODS, Training, advise_count, rank_ensemble
-from beamline_analysis.selection.ranking import rank_energies
-from beamline_analysis.selection.training import mixtures, training_set
+from beamline_analysis.selection._ranking import rank_energies
+from beamline_analysis.selection._training import mixtures, training_set
 from beamline_analysis.solver import solve_nonnegative
 from support.edges import edge_library
 

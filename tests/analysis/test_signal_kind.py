@@ -3,10 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from beamline_analysis.errors import InputError
+from beamline_analysis.data.errors import InputError
+from beamline_analysis.data.stack import Stack
 from beamline_analysis.formats import read_i0, read_stack
-from beamline_analysis.signal_kind import infer_signal
-from beamline_analysis.stack import Stack
+from beamline_analysis.prepare.signal_kind import infer_signal
 from support.files import edge
 
 ENERGY_EV = np.linspace(7090, 7180, 31)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from beamline_analysis.formats import export, read_library
-from beamline_analysis.formats.athena import read_athena
+from beamline_analysis.formats.spectra._athena import read_athena
 from support.files import full_snapshot
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # Larch leaves files open.

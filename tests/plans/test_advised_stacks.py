@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from beamline_analysis import InputError
-from beamline_analysis.snapshot import Advice
+from beamline_analysis.data.frames import Region
+from beamline_analysis.data.requests import Advice, Request
 from beamline_plans import (
     Fields,
     Progress,
@@ -19,7 +20,7 @@ from beamline_plans import (
     resume_stack,
     survey_stack,
 )
-from beamline_plans.survey import survey_grid
+from beamline_plans.imaging.regions import survey_grid
 from beamline_plugin.simulated import simulated_beamline
 from beamline_sim import SimBeamline
 from support.beamlines import ENERGIES, answer, numbered_stack, small_specimen, stack_plan
@@ -48,7 +49,7 @@ def adaptive(advisor, **options):
 
 
 def test_an_adaptive_scan_spans_the_range_then_follows_advice_until_told_to_stop(RE, documents):
-    advisor = Scripted(Advice(704.0, "tells a from b"), Advice(None, "certain enough"))
+    advisor = Scripted(Advice(Request(704.0), "tells a from b"), Advice(None, "certain enough"))
     RE(adaptive(advisor))
     assert documents.column("requested_ev") == [700, 703, 707, 711, 704]
     assert documents.column("decision_ev", "decisions") == [704, 0]
@@ -61,8 +62,8 @@ def test_an_adaptive_scan_spans_the_range_then_follows_advice_until_told_to_stop
     [
         (RuntimeError("boom"), "failed (boom)"),
         (Future(), "no answer"),
-        (Advice(704.5, ""), "704.5"),
-        (Advice(np.nan, ""), "nan"),
+        (Advice(Request(704.5), ""), "704.5"),
+        (Advice(Request(np.nan), ""), "nan"),
     ],
 )
 def test_bad_advice_gives_the_fallback_list(RE, documents, bad, reason):
@@ -71,13 +72,25 @@ def test_bad_advice_gives_the_fallback_list(RE, documents, bad, reason):
     assert all(reason in text for text in documents.column("decision_reason", "decisions"))
 
 
+def test_a_request_may_name_a_region_and_a_longer_dwell(RE, documents):
+    stack, region = replace(numbered_stack(), dwell_s=0.01), Region(np.array([1]), np.array([0, 2]))
+    b = simulated_beamline(SimBeamline(stack))
+    advisor = Scripted(Advice(Request(704.0, region), ""), Advice(Request(705.0, dwell_s=0.02), ""))
+    RE(adaptive_stack(b.detectors, b.mono, Fallback(), advisor, setup=b.setup))
+    np.testing.assert_array_equal(documents.column("image", "survey"), stack.data[4:5, 1:2, [0, 2]])
+    assert documents.column("requested_ev") == [700, 703, 707, 711, 705, 705]
+
+
 def test_a_resumed_adaptive_scan_counts_the_frames_already_taken(RE, documents):
-    RE(adaptive(Scripted(Advice(704.0, ""), Advice(None, ""))))
+    RE(adaptive(Scripted(Advice(Request(704.0), ""), Advice(None, ""))))
     start = documents.named("start")[0]
     progress = Progress(
         start["uid"], StackMetadata.from_start(start), dict(enumerate(documents.column("requested_ev")))
     )
-    b, advisor = simulated_beamline(SimBeamline(numbered_stack())), Scripted(Advice(704.0, ""), Advice(701.0, ""))
+    b, advisor = (
+        simulated_beamline(SimBeamline(numbered_stack())),
+        Scripted(Advice(Request(704.0), ""), Advice(Request(701.0), "")),
+    )
     (uid,) = RE(resume_stack(b.detectors, b.mono, progress, advisor, setup=b.setup))
     assert documents.column("frame_number", run=uid) == [5, 6]
     assert documents.column("requested_ev", run=uid) == [709, 701]
@@ -87,7 +100,7 @@ def test_a_resumed_adaptive_scan_counts_the_frames_already_taken(RE, documents):
 def test_a_survey_takes_a_coarse_grid_at_every_energy_and_can_be_resumed(RE, documents, mode):
     stack = numbered_stack((6, 12))
     b = simulated_beamline(SimBeamline(stack), mode)
-    RE(survey_stack(b.detectors, b.mono, ENERGIES, 2, Scripted(Advice(705.0, ""), OSError()), setup=b.setup))
+    RE(survey_stack(b.detectors, b.mono, ENERGIES, 2, Scripted(Advice(Request(705.0), ""), OSError()), setup=b.setup))
     np.testing.assert_array_equal(documents.column("image", "survey"), stack.data[:, 3::6, 3::6])
     np.testing.assert_array_equal(documents.column("survey_columns", "survey")[0], [3, 9])
     np.testing.assert_array_equal(documents.column("image"), stack.data[[5, 11]])
@@ -95,7 +108,9 @@ def test_a_survey_takes_a_coarse_grid_at_every_energy_and_can_be_resumed(RE, doc
     start = documents.named("start")[0]
     progress = Progress(start["uid"], StackMetadata.from_start(start), {}, dict(enumerate(ENERGIES[:10])))
     (uid,) = RE(
-        resume_stack(b.detectors, b.mono, progress, Scripted(Advice(705.0, ""), Advice(None, "")), setup=b.setup)
+        resume_stack(
+            b.detectors, b.mono, progress, Scripted(Advice(Request(705.0), ""), Advice(None, "")), setup=b.setup
+        )
     )
     assert documents.column("frame_number", "survey", uid) == [10, 11]
     assert documents.column("requested_ev", run=uid) == [705]

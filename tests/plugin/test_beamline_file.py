@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from beamline_analysis import InputError
-from beamline_plugin.beamline_file import parse_beamline
+from beamline_plugin.beamline_file._schema import parse_beamline
 from beamline_sim import SimBeamline
 from support.processes import ioc
 

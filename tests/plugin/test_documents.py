@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 from beamline_analysis import InputError
 from beamline_plugin import Layout, deserialize, serialize
 from beamline_plugin.documents import StackReader
-from beamline_plugin.documents.run import DROPPED
+from beamline_plugin.documents._run import DROPPED
 from support import sites
 from support.sites import COUNTS, ENERGY_EV, NX, NY, Composer, read
 

@@ -15,11 +15,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from beamline_analysis import Analysis, AnalysisOptions, select_energies
-from beamline_analysis.adaptive import next_energy
 from beamline_analysis.formats import read_result
+from beamline_analysis.selection.adaptive import next_energy
 from beamline_plans import Progress, StackMetadata, energy_stack, repeated_stacks
-from beamline_plugin import LiveAnalysis, deserialize, serialize, solving, write_outputs
-from beamline_plugin.documents.run import DROPPED
+from beamline_plugin import LiveAnalysis, deserialize, serialize, write_outputs
+from beamline_plugin.documents._run import DROPPED
+from beamline_plugin.live import _solving as solving
 from beamline_plugin.simulated import simulated_beamline
 from beamline_sim import SimBeamline, Specimen
 from support import scans, sites, toy

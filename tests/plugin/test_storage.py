@@ -15,7 +15,7 @@ from ophyd import Signal
 from beamline_analysis import Analysis, InputError, analyze
 from beamline_plans import Fields, Setup, energy_stack
 from beamline_plugin import Layout, LiveAnalysis, StorageError, open_catalog
-from beamline_plugin.storage.journal import Journal
+from beamline_plugin.storage._journal import Journal
 from support import scans, sites
 from support.catalogs import API_KEY, ENVIRONMENT, Server
 from support.processes import until

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from beamline_analysis.errors import InputError
+from beamline_analysis.data.errors import InputError
 from beamline_plugin.status import Status
 from beamline_plugin.views.figure import LiveFigure
 

@@ -6,13 +6,14 @@ from urllib.parse import urlsplit
 import numpy as np
 import pytest
 
-from beamline_analysis.errors import InputError
+from beamline_analysis.data.errors import InputError
 from beamline_analysis.selection import select_energies
 from beamline_plans import energy_stack
 from beamline_plugin.live import LiveAnalysis
 from beamline_plugin.simulated import simulated_beamline
 from beamline_plugin.status import Status
-from beamline_plugin.views.page import content, serve
+from beamline_plugin.views.page import _content as content
+from beamline_plugin.views.page import serve
 from beamline_sim import SimBeamline
 from support.browser import CHECKSUM, CHROMIUM, FrameGate, Tab, chromium
 from support.statuses import make_snapshot, make_status
@@ -59,7 +60,7 @@ def test_the_page_answers_a_tunnel_but_not_another_site(monkeypatch):
 
 def test_a_page_for_other_rooms_answers_to_any_name(monkeypatch):
     """The socket stays on loopback; the server is told that its address is not one."""
-    monkeypatch.setattr("beamline_plugin.views.page.server._is_loopback", lambda name: False)
+    monkeypatch.setattr("beamline_plugin.views.page._server._is_loopback", lambda name: False)
     with serve(Status, 0) as page:
         assert fetch(page, "/metadata", Host="hutch:5006", Origin="http://hutch:5006")[0] == 200
         assert fetch(page, "/metadata", Host="hutch:5006", Origin="http://elsewhere.example")[0] == 403

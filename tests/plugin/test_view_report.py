@@ -6,17 +6,16 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
-from beamline_analysis.components.clusters import Clusters
-from beamline_analysis.components.count import CountEvidence
+from beamline_analysis.components._clusters import Clusters
+from beamline_analysis.data.results import Caveat, CompletedStack, CountEvidence
 from beamline_analysis.selection import select_energies
-from beamline_analysis.selection.advice import CountAdvice, Ensemble, Noise
-from beamline_analysis.snapshot import Caveat, CompletedStack
+from beamline_analysis.selection._predictions import CountAdvice, Ensemble, Noise
 from beamline_plugin.status import Status
-from beamline_plugin.views.colours import PALETTE
+from beamline_plugin.views._colours import PALETTE
+from beamline_plugin.views._scene import compose
+from beamline_plugin.views._sheet import MARGIN, Sheet
 from beamline_plugin.views.plots import write_clusters, write_component_count, write_selection
 from beamline_plugin.views.report import _arrange, write_report
-from beamline_plugin.views.scene import compose
-from beamline_plugin.views.sheet import MARGIN, Sheet
 from support.statuses import make_library, make_snapshot, make_status
 
 AWKWARD = [rf"<b>Fe$_{index}\bad$ oxide, ground and pressed on the {index}th day of the run</b>" for index in range(65)]

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from skimage.color import rgb2lab
 
 from beamline_plugin.views import captions
-from beamline_plugin.views.charts import component_chart, place_chart, reference_chart
-from beamline_plugin.views.colours import OTHER, PALETTE, assign_colours
-from beamline_plugin.views.images import Field, shrink, thin
-from beamline_plugin.views.scene import MAP_PIXELS, compose
+from beamline_plugin.views._charts import component_chart, place_chart, reference_chart
+from beamline_plugin.views._colours import OTHER, PALETTE, assign_colours
+from beamline_plugin.views._images import Field, shrink, thin
+from beamline_plugin.views._scene import MAP_PIXELS, compose
 from support.statuses import PLANNED_EV, make_snapshot, make_status
 
 # Machado, Oliveira and Fernandes (2009), at full severity, on linear RGB.

@@ -4,7 +4,7 @@ import threading
 import pytest
 from rich.console import Console
 
-from beamline_analysis.snapshot import Caveat
+from beamline_analysis.data.results import Caveat
 from beamline_plugin.views.terminal import print_summary, show_progress
 from support.statuses import make_snapshot, make_status
 

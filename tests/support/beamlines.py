@@ -4,8 +4,8 @@ from concurrent.futures import Future
 
 import numpy as np
 
-from beamline_analysis.library import Library
-from beamline_analysis.stack import Stack
+from beamline_analysis.data.library import Library
+from beamline_analysis.data.stack import Stack
 from beamline_plans import energy_stack
 from beamline_sim import Specimen
 

@@ -3,9 +3,10 @@
 import h5py
 import numpy as np
 
-from beamline_analysis.library import Library
-from beamline_analysis.options import AnalysisOptions, I0Spectrum
-from beamline_analysis.snapshot import Caveat, CompletedStack, ComponentMaps, PhaseMaps, Snapshot
+from beamline_analysis.data.library import Library
+from beamline_analysis.data.options import AnalysisOptions, I0Spectrum
+from beamline_analysis.data.results import Caveat, CompletedStack, ComponentMaps, PhaseMaps
+from beamline_analysis.data.snapshot import Snapshot
 
 ENERGY_EV = np.array([700.0, 707.5, 709.25, 720.0])
 COUNTS = np.random.default_rng(0).integers(100, 999, (4, 5, 7)).astype(float)

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from beamline_analysis.library import Library
-from beamline_analysis.options import AnalysisOptions
-from beamline_analysis.snapshot import ComponentMaps, PhaseMaps, Snapshot
+from beamline_analysis.data.library import Library
+from beamline_analysis.data.options import AnalysisOptions
+from beamline_analysis.data.results import ComponentMaps, PhaseMaps
+from beamline_analysis.data.snapshot import Snapshot
 from beamline_plugin.status import Status
 
 PLANNED_EV = tuple(np.linspace(7100, 7160, 16).tolist())

@@ -1,19 +1,21 @@
-"""NNMA of a whole stack: spectra from the sample, then every pixel's maps from the blocks."""
+"""NNMA of a whole stack: spectra from the subset, then every pixel's maps from the blocks."""
 
 from dataclasses import dataclass, replace
 from itertools import compress
+from math import prod
 
 import numpy as np
 
-from ..arrays import Floats
-from ..blocks import Block, Result
-from ..least_squares import NormalEquations, equations
-from ..library import Library
-from ..options import AnalysisOptions
-from ..sample import SAMPLE_PIXELS, Sample, within
-from ..snapshot import ComponentMaps
+from ..data.arrays import Floats
+from ..data.library import Library
+from ..data.options import AnalysisOptions
+from ..data.results import Caveat, ComponentMaps, ComponentModel
+from ..engine.blocks import Block, BlockMaps
+from ..engine.stage import Output, Pass, Prepared
+from ..engine.subset import SUBSET_PIXELS, PixelSubset, within
 from ..solver import nnls, solve_nonnegative
-from .model import ComponentModel, ComponentTracker, learn_components
+from ..solver.normal_equations import NormalEquations, equations
+from ._model import ComponentTracker, learn_components
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +28,7 @@ class ComponentJob:
     model: ComponentModel
     similarity: float | None = None
 
-    def __call__(self, block: Block) -> Result:
+    def __call__(self, block: Block) -> BlockMaps:
         """Return the block's maps."""
         known = np.asarray(np.isfinite(self.model.spectra).all(axis=0))
         planes, sums = list(compress(block.planes, known)), NormalEquations()
@@ -41,9 +43,9 @@ class ComponentJob:
             totals = {"gram": own @ own.T, "cross": own @ data.T}
         if not n_frames.all():
             maps[:, (n_frames == 0)[sums.group]] = np.nan
-        return Result({"maps": block.own(maps.astype(np.float32))}, totals)
+        return BlockMaps({"maps": block.own(maps.astype(np.float32))}, totals)
 
-    def component_maps(self, result: Result) -> ComponentMaps:
+    def conclude(self, result: BlockMaps, final: bool) -> Output:
         """Name what the blocks made."""
         model = self.model
         if self.similarity is not None:
@@ -51,30 +53,36 @@ class ComponentJob:
             gram = result.totals["gram"] + pull * np.eye(len(model.spectra))
             spectra = solve_nonnegative(gram, result.totals["cross"] + pull * np.asarray(model.cluster_spectra))
             model = replace(model, spectra=np.where(spectra.any(axis=1, keepdims=True), spectra, model.spectra))
-        return ComponentMaps(model.names, model.spectra, result.maps["maps"], model)
+        nnma = ComponentMaps(model.names, model.spectra, result.maps["maps"], model)
+        unconverged = Caveat("unconverged", f"NNMA was still improving after {model.iterations} iterations.")
+        return Output({"nnma": nnma}, caveats=(unconverged,) * (final and not model.converged))
 
 
-class ComponentFitter:
+class ComponentStage:
     """Learns the components of one stack."""
 
-    def __init__(self, options: AnalysisOptions, library: Library | None) -> None:
+    def __init__(self, library: Library | None, options: AnalysisOptions) -> None:
         self._options, self._library = options, library
         self._tracker = ComponentTracker(options, library)
 
-    def prepare(self, energy_ev: Floats, sample: Sample, n_pixels: int, final: bool) -> ComponentJob | None:
-        """Return the blocks' job, or None if NNMA is off or has no pixel to learn from."""
-        frames, pixels = sample.complete
-        if self._options.components == 0 or not pixels.any():
-            return None
-        values, n_complete = within(sample.values, frames, pixels), round(n_pixels * pixels.mean())
+    def learn(self, stack: Prepared) -> Output | Pass:
+        """Learn the spectra, unless NNMA is off or has no pixel to learn from."""
+        if self._options.components == 0 or stack.subset is None or not stack.subset.complete[1].any():
+            return Output()
+        job = self._job(stack.energy_ev, stack.subset, prod(stack.planes[0].image.shape), stack.final)
+        return Pass(job, lambda made: job.conclude(made, stack.final))
+
+    def _job(self, energy_ev: Floats, subset: PixelSubset, n_pixels: int, final: bool) -> ComponentJob:
+        frames, pixels = subset.complete
+        values, n_complete = within(subset.values, frames, pixels), round(n_pixels * pixels.mean())
         if final:
             model = learn_components(energy_ev[frames], values, n_complete, self._options, self._library)
         else:
             model = self._tracker.update(energy_ev[frames], values, n_complete)
         if frames.all():
-            return ComponentJob(model, self._options.similarity if final and n_pixels > SAMPLE_PIXELS else None)
+            return ComponentJob(model, self._options.similarity if final and n_pixels > SUBSET_PIXELS else None)
         # A frame that is mostly masked did not shape the components, but still has its place in their spectra.
         spectra = np.empty((len(model.spectra), len(frames)))
         spectra[:, frames] = model.spectra
-        spectra[:, ~frames] = nnls(nnls(model.spectra, values), within(sample.values, ~frames, pixels).T)
+        spectra[:, ~frames] = nnls(nnls(model.spectra, values), within(subset.values, ~frames, pixels).T)
         return ComponentJob(replace(model, spectra=spectra, cluster_spectra=None))

@@ -1,15 +1,43 @@
 """LASSO-LCF, the sparse fit of the feature selection paper."""
 
+from collections.abc import Sequence
+from functools import partial
+
 import numpy as np
 
-from beamline_analysis.arrays import Floats
-from beamline_analysis.solver import solve_nonnegative
-
-from .normalise import normalisers
+from ..data.arrays import Floats
+from ..data.library import Library
+from ..engine.blocks import Block
+from ..engine.stage import Prepared
+from ..prepare.planes import Plane
+from ..solver import solve_nonnegative
+from ._job import Weights
+from .fit import Fit
+from .normalise import normalisers, require_normaliser
 
 # The paper's authors minimise |A'c - y|^2 / 2 + SPARSENESS sum(c) + CLOSURE (sum(c) - 1)^2, with c >= 0.
 SPARSENESS = 0.0006
 CLOSURE = 10.0
+
+
+class LassoFit(Fit):
+    """`--fit lasso`."""
+
+    is_live = False
+
+    @classmethod
+    def check(cls, library: Library, energy_ev: Floats | None = None) -> None:
+        """Refuse energies that cannot be normalised."""
+        if energy_ev is not None:
+            require_normaliser(energy_ev, library.sample(energy_ev))
+
+    def weights(self, stack: Prepared, planes: Sequence[Plane], references: Floats) -> Weights:
+        """Fit each block by LASSO-LCF."""
+        return partial(_fit_block, references)
+
+
+def _fit_block(references: Floats, block: Block, planes: Sequence[Plane]) -> Floats:
+    return fit_lasso(np.array([p.energy_ev for p in planes]), references, np.array([block.read(p) for p in planes]))
 
 
 def lasso_coefficients(references: Floats, spectra: Floats) -> Floats:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Floats, Mask
-from ..library import Library
-from .pools import Pools
+from ..data.arrays import Floats, Mask
+from ..data.library import Library
+from ._pools import Pools
 
 _MAX_TERMS_BEFORE_SLOPE = 12
 _SPARE_ENERGIES_FOR_SLOPE = 4

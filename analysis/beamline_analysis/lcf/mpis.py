@@ -2,15 +2,20 @@
 
 import importlib.util
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from beamline_analysis.arrays import Array, Floats, Ints
-from beamline_analysis.errors import InputError
-
-from .lasso import fit_lasso
+from ..data.arrays import Array, Floats, Ints
+from ..data.errors import InputError
+from ..data.library import Library
+from ..engine.blocks import Block
+from ..engine.stage import Prepared
+from ..prepare.planes import Plane
+from ._job import Weights
+from .lasso import LassoFit, fit_lasso
 from .normalise import normalisers, require_normaliser
 
 _EMBEDDED = 4000  # pixels; the others only join a cluster
@@ -48,6 +53,27 @@ class Segmentation:
     labels: Ints
     embedding: Floats
     embedded: Ints
+
+
+class MpisFit(LassoFit):
+    """`--fit mpis`."""
+
+    @classmethod
+    def check(cls, library: Library, energy_ev: Floats | None = None) -> None:
+        """Refuse also if UMAP is missing."""
+        super().check(library, energy_ev)
+        require_umap()
+
+    def weights(self, stack: Prepared, planes: Sequence[Plane], references: Floats) -> Weights:
+        """Segment the whole image, and hand each block its rows."""
+        energy_ev, data = np.array([plane.energy_ev for plane in planes]), np.array([plane.image for plane in planes])
+        position, seed = self.options.mpis_position, self.options.seed
+        found = fit_mpis(energy_ev, references, data, channels=stack.channels(), position=position, seed=seed)
+        return partial(_rows_of, found.weights)
+
+
+def _rows_of(weights: Floats, block: Block, planes: Sequence[Plane]) -> Floats:
+    return weights[:, block.rows].reshape(len(weights), -1)
 
 
 def require_umap() -> None:

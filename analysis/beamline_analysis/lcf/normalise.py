@@ -11,10 +11,10 @@ from typing import Self
 
 import numpy as np
 
-from beamline_analysis.arrays import Floats, Ints, Mask
-from beamline_analysis.errors import InputError
-from beamline_analysis.selection.edge import find_edge
-from beamline_analysis.solver import solve_nonnegative
+from ..data.arrays import Floats, Ints, Mask
+from ..data.edge import find_edge
+from ..data.errors import InputError
+from ..solver import solve_nonnegative
 
 _POST_EDGE_STEPS = 26  # from the middle of the edge: the paper's 7150 eV for iron
 _HIGHEST_PRE_EDGE = 0.3  # as a share of the references' peak

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..arrays import Floats
-from ..library import Library
+from ..data.arrays import Floats
+from ..data.library import Library
 
 RELATIVE_ERROR = 0.01  # from normalisation, self-absorption, orientation and the resolution of another beamline
 CALIBRATION_ERROR = 2e-5  # of the energy, in each reference apart from the offset that they share

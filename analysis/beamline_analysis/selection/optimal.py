@@ -9,8 +9,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from beamline_analysis.arrays import Floats, Ints
-from beamline_analysis.errors import InputError
+from ..data.arrays import Floats, Ints
+from ..data.errors import InputError
 
 _MAX_EXCHANGE_ROUNDS = 10
 _WORTH_AN_EXCHANGE = 1 + 1e-6

@@ -1,5 +1,5 @@
 """The live web page."""
 
-from .server import LivePage, serve
+from ._server import LivePage, serve
 
 __all__ = ["LivePage", "serve"]

@@ -1,0 +1,90 @@
+"""The analysis as users call it: the pipeline with its stages."""
+
+from collections.abc import Iterable, Sequence
+from typing import Self
+
+from .components.stage import ComponentStage
+from .data.frames import Frame
+from .data.library import Library
+from .data.options import AnalysisOptions
+from .data.requests import Advice
+from .data.snapshot import Snapshot
+from .data.stack import Stack
+from .engine.blocks import Runner, run_on_threads
+from .engine.pipeline import Pipeline
+from .engine.stage import Stage
+from .engine.store import FrameStore
+from .lcf.stage import PhaseStage
+from .selection.adaptive import next_energy
+from .survey import SurveyModel
+from .survey.stage import SurveyStage
+
+
+class Analysis:
+    """The analysis of one stack, which may still be growing. Use it from one thread at a time.
+
+    Parameters
+    ----------
+    library : Library, optional
+        Without one there is NNMA alone.
+    options : AnalysisOptions, optional
+    runner : Runner, optional
+        Where the final pass runs its blocks, such as on a Dask cluster.
+    store : FrameStore, optional
+        The `store` of another analysis, to analyse the same frames in another way.
+    """
+
+    def __init__(
+        self,
+        library: Library | None = None,
+        options: AnalysisOptions | None = None,
+        runner: Runner = run_on_threads,
+        store: FrameStore | None = None,
+    ) -> None:
+        options = options or AnalysisOptions()
+        phases: list[Stage] = [PhaseStage(library, options)] if library else []
+        stages = [*phases, ComponentStage(library, options), SurveyStage()]
+        self.store, self._runner = store or FrameStore(), runner
+        self._pipeline = Pipeline(self.store, stages, library, options)
+
+    def add(self, frame: Frame) -> None:
+        """Take a frame, and leave the work for the next snapshot."""
+        self._pipeline.add(frame)
+
+    def snapshot(self) -> Snapshot:
+        """Bring the maps up to date, going on from the last snapshot."""
+        return self._pipeline.solve()
+
+    def finish(self, notes: Sequence[str] = ()) -> Snapshot:
+        """Make the final result, with `notes` before its own. Earlier snapshots have no effect on it."""
+        return self._pipeline.solve(self._runner, notes)
+
+    def close(self) -> None:
+        """Release the files that frames spilled to. Snapshots stay valid."""
+        self.store.spill.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+def analyze(
+    stack: Stack | Iterable[Frame],
+    library: Library | None = None,
+    options: AnalysisOptions | None = None,
+    runner: Runner = run_on_threads,
+) -> Snapshot:
+    """Analyse a whole stack, with the pass that ends a live scan. The other parameters are those of `Analysis`."""
+    with Analysis(library, options, runner) as analysis:
+        for frame in stack.frames() if isinstance(stack, Stack) else stack:
+            analysis.add(frame)
+        return analysis.finish(stack.notes if isinstance(stack, Stack) else ())
+
+
+def advise(snapshot: Snapshot, candidates_ev: Sequence[float], remaining: int) -> Advice:
+    """Return the next request of a scan that may take `remaining` more frames among `candidates_ev`."""
+    if survey := snapshot.model(SurveyModel):
+        return survey.advise(snapshot.energy_ev.tolist(), candidates_ev, remaining)
+    return next_energy(snapshot, candidates_ev, remaining)

@@ -1,0 +1,97 @@
+"""The choices that shape an analysis, as one value that a run can store."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, Self, get_args
+
+from .errors import InputError
+from .frames import Signal
+
+# Each fit's label and class. The classes load on use, since they take a second to import.
+FITS = {
+    "pooled": ("pooled", "beamline_analysis.lcf._pooled:PooledFit"),
+    "nnls": ("NNLS", "beamline_analysis.lcf.fit:Fit"),
+    "lasso": ("LASSO", "beamline_analysis.lcf.lasso:LassoFit"),
+    "mpis": ("MPIS", "beamline_analysis.lcf.mpis:MpisFit"),
+}
+MAX_COMPONENTS = 32
+
+
+@dataclass(frozen=True)
+class I0Spectrum:
+    """The incident beam against rising energy, measured apart from the stack.
+
+    With no `unit`, the stack's brightest pixels decide between counts and kHz.
+    """
+
+    energy_ev: tuple[float, ...]
+    values: tuple[float, ...]
+    unit: Literal["counts", "kHz"] | None = None
+
+
+@dataclass(frozen=True)
+class AnalysisOptions:
+    """How to turn frames into maps.
+
+    Attributes
+    ----------
+    signal : {"transmission", "fluorescence", "absorbance"}, optional
+        Overrides what the frames say.
+    i0 : I0Spectrum, optional
+        Overrides flat frames, a monitor and the empty region, which are otherwise tried in that order.
+    saturation : float, optional
+        Readings at or above it are masked. The largest value of an integer type always is.
+    align : bool
+        Whether to correct drift.
+    align_channel : str, optional
+        The channel that drift is measured on, instead of the signal.
+    fit : {"pooled", "nnls", "lasso", "mpis"}
+        "lasso" and "mpis" run when the scan ends, and show "nnls" until then.
+    mpis_position : float
+        The weight of a pixel's position among the MPIS coordinates; 0 leaves it out.
+    components : int, optional
+        The number of NNMA components. The final result chooses it by default, and 0 turns NNMA off.
+    sparseness, similarity : float
+        The weights of NNMA's regularisers, on data scaled to order one.
+    nnma_start : {"clusters", "references", "random"}
+        Where the final NNMA starts from.
+    seed : int
+    """
+
+    signal: Signal | None = None
+    i0: I0Spectrum | None = None
+    saturation: float | None = None
+    align: bool = True
+    align_channel: str | None = None
+    fit: str = "pooled"
+    mpis_position: float = 0.0
+    components: int | None = None
+    sparseness: float = 0.0
+    similarity: float = 10.0
+    nnma_start: Literal["clusters", "references", "random"] = "clusters"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        choices = {
+            "signal": (*get_args(Signal), None),
+            "fit": tuple(FITS),
+            "nnma_start": ("clusters", "references", "random"),
+        }
+        for name, allowed in choices.items():
+            if (value := getattr(self, name)) not in allowed:
+                raise InputError(f"{name} is {value!r}; choose from {', '.join(filter(None, allowed))}")
+        if self.components is not None and not 0 <= self.components <= MAX_COMPONENTS:
+            raise InputError(f"components is {self.components}; give a number from 0 to {MAX_COMPONENTS}")
+        for name in ("sparseness", "similarity", "mpis_position", "seed"):
+            if not 0 <= (value := getattr(self, name)) < float("inf"):
+                raise InputError(f"{name} is {value}; give zero or a positive number")
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the options as plain values, for run metadata."""
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, value: Mapping[str, Any]) -> Self:
+        """Rebuild options from `to_json`."""
+        i0 = value.get("i0")
+        return cls(**{**value, "i0": i0 and I0Spectrum(tuple(i0["energy_ev"]), tuple(i0["values"]), i0["unit"])})

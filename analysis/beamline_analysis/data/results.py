@@ -1,0 +1,179 @@
+"""What each stage of the analysis makes."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from .arrays import Floats, Ints, Mask
+from .maps import Map
+
+
+@dataclass(frozen=True)
+class Caveat:
+    """A reason not to trust a map: a code for programs and a plain sentence for people."""
+
+    code: Literal["too-few-energies", "indistinguishable", "missing-phase", "thick", "offset", "i0", "unconverged"]
+    message: str
+
+
+@dataclass(frozen=True, eq=False)
+class PhaseMaps:
+    """The linear combination fit. Maps are NaN where a pixel has no valid frame.
+
+    Attributes
+    ----------
+    phases : tuple of str
+        Every reference, in the library's order.
+    present : (phase,) bool array
+        The references that the pixels were fitted to; the others' weights are zero.
+    weights, uncertainty : (phase, y, x) array
+        Thickness in units of each reference, and its standard deviation.
+    dominant : (y, x) int array
+        Index into `phases`, or -1 where there is no signal.
+    thickness : (y, x) array
+        The sum of the weights.
+    residual, chi_square : (y, x) array
+        The root-mean-square misfit in units of the data, and the reduced chi-square.
+    unexplained : (y, x) bool array
+        Pixels that no mixture of the references explains.
+    background : (term, y, x) array
+        Weights of the constant and, if fitted, the slope.
+    basis : (phase + term, frame) array
+        What the weights multiply; NaN at the energies left out of the fit.
+    offset_ev : float
+        How much higher the beamline reads than the library.
+    method : str
+        The fit that made these maps.
+    provisional : bool
+        True until the energies determine the weights.
+    """
+
+    phases: tuple[str, ...]
+    present: Mask
+    weights: Floats
+    uncertainty: Floats
+    dominant: Ints
+    thickness: Floats
+    residual: Floats
+    chi_square: Floats
+    unexplained: Mask
+    background: Floats
+    basis: Floats
+    offset_ev: float
+    method: str
+    provisional: bool
+
+    @property
+    def fractions(self) -> Floats:
+        """The weights as (phase, y, x) shares of each pixel's thickness; NaN where there is no signal."""
+        return np.asarray(self.weights / np.where(self.dominant >= 0, self.thickness, np.float32(np.nan)))
+
+    def shares(self) -> dict[str, float]:
+        """Return the share of the pixels with signal that each phase dominates."""
+        counts = np.bincount(self.dominant[self.dominant >= 0], minlength=len(self.phases))
+        return dict(zip(self.phases, (counts / max(counts.sum(), 1)).tolist(), strict=True))
+
+    def named(self) -> dict[str, Map]:
+        """Return the maps by their paths."""
+        return {
+            "lcf/weights": Map(self.weights, "Weight", "reference", "phase", self.phases, stem="weight"),
+            "lcf/residual": Map(self.residual, "Residual (rms)", "signal", tile=True),
+            "lcf/uncertainty": Map(self.uncertainty, "Uncertainty", "reference", "phase", self.phases, tile=True),
+            "lcf/dominant": Map(self.dominant, "Dominant phase"),
+            "lcf/thickness": Map(self.thickness, "Thickness", "reference"),
+            "lcf/chi_square": Map(self.chi_square, "Reduced chi-square"),
+            "lcf/unexplained": Map(self.unexplained, "Unexplained"),
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class CountEvidence:
+    """Why a number of components was chosen.
+
+    Attributes
+    ----------
+    eigenvalues : (energy,) array
+        Of the principal components, falling.
+    knee : int
+        How many of them stand above the noise.
+    counts, costs : (count,) array
+        The numbers of components that were tried, and each one's cost without regularisers.
+    chosen : int
+        The largest count, up to the knee, that lowers the cost by clearly more than fitting noise would.
+    """
+
+    eigenvalues: Floats
+    knee: int
+    counts: Ints
+    costs: Floats
+    chosen: int
+
+
+@dataclass(frozen=True, eq=False)
+class ComponentModel:
+    """Spectra from which every pixel's maps follow.
+
+    The maps are ``solve_nonnegative(spectra @ spectra.T, spectra @ data - map_penalty)``.
+
+    Attributes
+    ----------
+    names : tuple of str
+    spectra : (component, frame) array
+    map_penalty : float
+        The sparseness weight in the data's units.
+    cost : float
+        In the data's units, on the sample, scaled up to the whole image.
+    converged : bool
+    iterations : int
+    count : CountEvidence, optional
+        Why there are this many components, if that was chosen automatically.
+    cluster_spectra : (component, frame) array, optional
+        What the similarity term drew the spectra towards.
+    """
+
+    names: tuple[str, ...]
+    spectra: Floats
+    map_penalty: float
+    cost: float
+    converged: bool
+    iterations: int
+    count: CountEvidence | None = None
+    cluster_spectra: Floats | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class ComponentMaps:
+    """The non-negative matrix approximation.
+
+    Attributes
+    ----------
+    names : tuple of str
+    spectra : (component, frame) array
+    maps : (component, y, x) array
+    model : ComponentModel, optional
+        Convergence, and the evidence for the number of components.
+    """
+
+    names: tuple[str, ...]
+    spectra: Floats
+    maps: Floats
+    model: ComponentModel | None = None
+
+    def named(self) -> dict[str, Map]:
+        """Return the maps by their paths."""
+        return {"nnma/maps": Map(self.maps, "NNMA component", "", "component", self.names, stem="component")}
+
+
+@dataclass(frozen=True, eq=False)
+class CompletedStack:
+    """A survey scan's estimate of the full stack: the product of `spectra` (term, energy) and `maps` (term, y, x)."""
+
+    energy_ev: Floats
+    spectra: Floats
+    maps: Floats
+
+    def named(self) -> dict[str, Map]:
+        """Return the maps by their paths."""
+        terms = ("constant", *(f"image {number}" for number in range(1, len(self.maps))))
+        return {"completed/maps": Map(self.maps, "Term of the completed stack", "", "term", terms, stem="completed")}

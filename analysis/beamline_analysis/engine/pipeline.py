@@ -1,0 +1,87 @@
+"""The one analysis path. A live scan, a stored run and a file all become frames and come through here."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+import numpy as np
+
+from ..data.errors import InputError
+from ..data.frames import Frame
+from ..data.library import Library
+from ..data.options import AnalysisOptions
+from ..data.snapshot import Snapshot
+from ..prepare.preparation import Preparation
+from ..solver.compiled import alongside, serial_blas
+from ._remarks import left_out, too_thick
+from .blocks import Blocks, Runner
+from .stage import Output, Pass, Prepared, Stage
+from .store import FrameStore
+from .subset import PixelSubset, SubsetReader
+
+
+class Pipeline:
+    """Prepares the frames of a store, runs the stages on them, and gathers what those make into a snapshot."""
+
+    def __init__(
+        self, store: FrameStore, stages: Sequence[Stage], library: Library | None, options: AnalysisOptions
+    ) -> None:
+        self._store, self._stages, self._library, self._options = store, stages, library, options
+        self._whole = Preparation(options, store.spill.keep)
+        self._partial = Preparation(replace(options, align=False, align_channel=None))
+        self._reader = SubsetReader()
+        self._live_blocks = Blocks(keep_sums=True)
+
+    def add(self, frame: Frame) -> None:
+        """Put a frame in the store, unless these options could not use it."""
+        (self._whole if frame.region is None else self._partial).check(frame)
+        self._store.add(frame)
+
+    @serial_blas
+    def solve(self, final: Runner | None = None, notes: Sequence[str] = ()) -> Snapshot:
+        """Make a live snapshot or, given where to run its blocks, the final one. `notes` come before its own."""
+        whole, partial = self._store.frames(), self._store.frames(partial=True)
+        if not (whole or partial):
+            raise InputError("there is no frame to analyse; the scan ended before its first image")
+        if is_final := final is not None:
+            self._live_blocks = Blocks(keep_sums=True)  # let go of the live sums
+        parts = self._partial.planes(partial, final=True) if partial else []
+        # Partial frames cannot be registered, so the images move away from them only for drift of a whole pixel.
+        planes = self._whole.planes(whole, is_final, least_drift_px=float(bool(partial))) if whole else []
+        source, newest = (self._whole, whole[-1]) if whole else (self._partial, partial[-1])
+        energy_ev = np.array([plane.energy_ev for plane in planes])
+        digests = self._reader.digests(planes)
+        masked = sum(digest.masked_fraction for digest in digests) / max(len(digests), 1)
+        subset = PixelSubset.of(digests) if planes and masked < 1 else None
+        stack = Prepared(energy_ev, planes, parts, subset, source.counts_photons, source.mean_channels, is_final)
+        outputs = self._run(stack, Blocks(final) if final else self._live_blocks)
+        caveats = *source.incident.caveats, *too_thick(subset, source.signal, self._options)
+        return Snapshot(
+            energy_ev=energy_ev,
+            images=tuple(plane.image for plane in planes),
+            shift_px=np.array([plane.shift_px for plane in planes]).reshape(-1, 2),
+            newest=int(np.abs(energy_ev - newest.energy_ev).argmin()) if planes else -1,
+            signal=source.signal,
+            pixel_um=newest.pixel_um,
+            mean_spectrum=np.array([digest.mean for digest in digests]),
+            masked_fraction=masked,
+            library=self._library,
+            options=self._options,
+            more_maps={path: named for output in outputs for path, named in output.maps.items()},
+            models=tuple(model for output in outputs for model in output.models),
+            caveats=(*caveats, *(caveat for output in outputs for caveat in output.caveats)),
+            notes=(*notes, *source.incident.notes, *left_out(masked, energy_ev, self._library)),
+            final=is_final,
+            **{name: value for output in outputs for name, value in output.fields.items()},
+        )
+
+    def _run(self, stack: Prepared, blocks: Blocks) -> list[Output]:
+        """Let the stages learn side by side, and then make all their maps in one pass over the blocks."""
+        with ExitStack() as running:
+            others = [running.enter_context(alongside(stage.learn, stack)) for stage in self._stages[1:]]
+            steps = [self._stages[0].learn(stack), *(other.result() for other in others)]
+        while passes := {number: step for number, step in enumerate(steps) if isinstance(step, Pass)}:
+            made = blocks.run(stack.planes, {number: step.job for number, step in passes.items()})
+            for number, step in passes.items():
+                steps[number] = step.then(made.pop(number))
+        return [step for step in steps if isinstance(step, Output)]

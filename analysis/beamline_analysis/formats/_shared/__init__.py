@@ -1,0 +1,1 @@
+"""What the readers and writers share: limits, units, tables and HDF5."""

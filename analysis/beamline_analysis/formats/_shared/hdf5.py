@@ -1,0 +1,97 @@
+"""What the HDF5 formats share, and plain HDF5 files or Zarr folders that hold one 3-D array."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, cast, get_args
+
+import h5py
+import numpy as np
+
+from ...data.arrays import Array, Floats
+from ...data.frames import Signal
+from .guard import MAX_MEMORY_BYTES, MAX_TEXT_BYTES, check_size
+from .units import to_ev, um_per
+
+SIGNAL_ATTRIBUTE = "signal_kind"
+
+
+def texts(value: Any) -> list[str]:
+    """Return the strings in an attribute or a small dataset, however they are stored."""
+    if isinstance(value, h5py.Dataset):
+        check_size((*value.shape, value.dtype.itemsize), np.uint8, MAX_TEXT_BYTES)
+        value = value[()]
+    items = np.ravel(np.asarray(value, dtype=object))
+    return [item.decode(errors="replace") if isinstance(item, bytes) else str(item) for item in items]
+
+
+def text(value: Any) -> str:
+    """Return the one string in an attribute or a dataset."""
+    return "".join(texts(value)[:1])
+
+
+def units(dataset: Any) -> str:
+    """Return a dataset's unit, or an empty string."""
+    return text(dataset.attrs.get("units", "")).strip()
+
+
+def load(dataset: Any, limit: int = MAX_MEMORY_BYTES) -> Array:
+    """Read a whole dataset of numbers, unless it claims to be larger than `limit` bytes."""
+    check_size(dataset.shape, dataset.dtype, limit)
+    return np.asarray(dataset[()])
+
+
+def vector(dataset: Any) -> Floats:
+    """Read an axis or another short list of numbers."""
+    return load(dataset, MAX_TEXT_BYTES).astype(float).ravel()
+
+
+def energies(dataset: Any) -> Floats:
+    """Read energies, in eV."""
+    return to_ev(vector(dataset), units(dataset))
+
+
+def positions(dataset: Any) -> Floats | None:
+    """Read positions in um, which is also what they are in without a unit."""
+    scale = None if dataset is None else um_per(units(dataset) or "um")
+    return None if scale is None else vector(dataset) * scale
+
+
+def stated_signal(dataset: Any) -> Signal | None:
+    """Return what a dataset says that it holds, as the ones that we write do."""
+    stated = text(dataset.attrs.get(SIGNAL_ATTRIBUTE, ""))
+    return cast(Signal, stated) if stated in get_args(Signal) else None
+
+
+def add_group(parent: h5py.Group, name: str, nx_class: str, **attributes: Any) -> h5py.Group:
+    """Create a NeXus group."""
+    group = parent.create_group(name)
+    group.attrs.update(NX_class=nx_class, **attributes)
+    return group
+
+
+def add(group: h5py.Group, name: str, values: Any, unit: str | None = None) -> None:
+    """Create a dataset with its unit."""
+    group[name] = values
+    if unit:
+        group[name].attrs["units"] = unit
+
+
+def add_texts(group: h5py.Group, name: str, values: Iterable[str]) -> None:
+    """Create a list of UTF-8 strings, which may be empty."""
+    encoded = [value.replace("\0", "").encode(errors="replace") for value in values]
+    group.create_dataset(name, (len(encoded),), h5py.string_dtype(), np.array(encoded, dtype=object))
+
+
+def add_images(group: h5py.Group, images: Iterable[Array], shape: tuple[int, ...]) -> None:
+    """Create the (energy, y, x) absorbance dataset ``data``, holding one image in memory at a time."""
+    dataset = group.create_dataset("data", shape, np.float32)
+    dataset.attrs[SIGNAL_ATTRIBUTE] = "absorbance"
+    for index, image in enumerate(images):
+        dataset[index] = np.asarray(image)
+
+
+def add_positions(
+    group: h5py.Group, names: Sequence[str], shape: Sequence[int], pixel_um: tuple[float, float] | None
+) -> None:
+    """Create the y and x axes, in um if the pixel size is known."""
+    for name, size, pitch in zip(names, shape, pixel_um or (1.0, 1.0), strict=True):
+        add(group, name, np.arange(size) * pitch, "um" if pixel_um else "pixel")

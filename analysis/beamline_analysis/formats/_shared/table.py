@@ -1,0 +1,205 @@
+"""Text tables as instruments, spreadsheets and people write them. Every table is parsed here."""
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path
+
+import numpy as np
+
+from ...data.arrays import Floats
+from ...data.errors import InputError
+from .guard import read_text
+
+_COMMENT = re.compile(r'[\s"]*(?!#N/A|#[A-Z/0]+[!?])[#%*!`]+(L )?')  # A spreadsheet's #DIV/0! is no comment.
+_DELIMITERS = ("\t", ";", " ", ",", "|")
+_MISSING = {"", "na", "n/a", "#n/a", "null", "none", "-"}
+_NUMBER = {
+    mark: re.compile(
+        rf"[-+]?(\d+|[1-9]\d{{0,2}}([{group}'\u2019\s]\d{{3}})+|(?=\{mark}\d))(\{mark}\d*)?([ed][-+]?\d+)?"
+    )
+    for mark, group in (".,", ",.")
+}
+_ENERGY = re.compile(r"(photon|mono|beam)?[ _]?(energ|énerg)|(e|en|k?ev)\b|e_k?ev", re.IGNORECASE)
+_ENERGY_LABEL = re.compile(r"((photon )?energy|e)?[ _/]*[(\[]?(k?ev)?[)\]]?(?<=.)", re.IGNORECASE)
+_MISTYPED = re.compile(r"\d[\d.,]*\S?\d*|[^\d\s]+ ?\d{3,5}[.,]\d+|#.*|nan|n/a", re.IGNORECASE)
+_UNIT = re.compile(r"[(\[]?k?ev[)\]]?", re.IGNORECASE)
+
+Row = tuple[int, list[str]]  # A line's number and its cells.
+
+
+class NotATableError(InputError):
+    """The file holds something else, as opposed to a damaged table."""
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A table's columns of numbers.
+
+    Attributes
+    ----------
+    values : (row, column) array
+        NaN where a cell is empty.
+    labels : tuple of str
+        One for each column, or none.
+    header : str
+        The lines above the numbers.
+    left_out : tuple of str
+        The labels of columns that hold text or nothing.
+    """
+
+    values: Floats
+    labels: tuple[str, ...]
+    header: str
+    left_out: tuple[str, ...]
+
+    @property
+    def energy_column(self) -> int | None:
+        """The first column that is labelled as energy."""
+        return next((index for index, label in enumerate(self.labels) if _ENERGY.match(label)), None)
+
+
+def read_table(path: Path, *, one_column: bool = False) -> Table:
+    """Read a table. With `one_column`, lines such as ``7112,5`` hold one number rather than two."""
+    text = read_text(path)
+    if "\0" in text:
+        raise NotATableError("is binary or UTF-16, not a text table; save it as UTF-8 text")
+    if one_column:  # A list pasted from Python.
+        text = re.sub(r"\A\s*\[([^]]*)\]\s*\Z", "\\1\n", text)
+    numbered = enumerate(text.replace("\u2212", "-").split("\n"), 1)
+    lines = [(n, line) for n, line in numbered if line.strip(' \t,;|"\x1a')]
+    content = {n: line.partition(" # ")[0] for n, line in lines if not _COMMENT.match(line)}
+    if one_column and sum(not line.rstrip().endswith((",", ";")) for line in content.values()) <= len(content) // 4:
+        content = {n: line.rstrip(",; \t") for n, line in content.items()}
+    delimiter, mark = _dialect(list(content.values()), one_column)
+    rows = [(n, _split(line, delimiter)) for n, line in content.items()]
+    numeric = _numeric_columns([cells for _, cells in rows], mark)
+    body = rows[_first_row(rows, numeric, mark) :]
+    values = np.array([_row_values(row, numeric, mark) for row in body])
+    if len(body) == 1:  # A lone row has no columns of remarks, so a cell with digits is a mistyped number.
+        _row_values(body[0], [bool(re.search(r"\d", cell)) for cell in body[0][1]], mark)
+    without_exponent = [n for n, cells in body if "e" not in cells[-1].lower()]
+    if numeric[-1] and not text.endswith("\n") and len(body) > 2 and without_exponent == [body[-1][0]]:
+        raise InputError(f"line {body[-1][0]} ends in the middle of a number; the file is truncated, so copy it again")
+    header = [line for n, line in lines if n < body[0][0]]
+    used = ~np.isnan(values).all(axis=0)
+    labels = _labels(header, delimiter, used.tolist())
+    return Table(values[:, used], tuple(compress(labels, used)), "\n".join(header), tuple(compress(labels, ~used)))
+
+
+def _dialect(lines: list[str], one_column: bool) -> tuple[str, str]:
+    """Return the delimiter and the decimal mark that find the most numbers and the least text in rows of one width."""
+    with_digits = [line for line in lines if re.search(r"\d", line)]
+    sample = with_digits[:: -(len(with_digits) // 24 + 1)]
+    # 1.234 and 1,234 are decimals unless other numbers show that the mark groups thousands.
+    marks = ".," if any("." in line for line in sample[: len(sample) // 2 + 1]) else ",."
+    numbered = [line.partition(",")[0].strip() for line in lines[-3:]] if len(lines) > 2 else []
+    indexed = any(numbered == [str(last - n) for n in (2, 1, 0)] for last in range(len(lines) - 2, len(lines) + 1))
+    for mark in marks if one_column and not indexed else ():  # 1,7100 then 2,7110 is a list with row numbers.
+        others = [line for line in lines if _number(line.strip(), mark) is None]
+        if len(lines) - len(others) > max(1, len(others)) and not re.search(r",\S", "".join(others[-1:])):
+            return "\t", max(marks, key=lambda mark: sum(_number(line.strip(), mark) is not None for line in lines))
+
+    def score(dialect: tuple[str, str]) -> int:
+        by_width: Counter[int] = Counter()
+        for line in sample:
+            values = [_number(cell, dialect[1]) for cell in _split(line, dialect[0])]
+            by_width[len(values)] += sum(-1 if value is None else 2 * (value == value) for value in values)
+        return max(by_width.values(), default=0)
+
+    # Between tabs, the space in 7 112.5 groups thousands.
+    tabbed = any(re.match(r"\d{1,2}[^\S\t]\d{3}([.,]\d+)?\t", line) for line in sample[:1])
+    delimiters = "\t" if tabbed else _DELIMITERS
+    return max(((delimiter, mark) for delimiter in delimiters for mark in marks), key=score)
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    if delimiter == " ":
+        line = " ".join(line.split())
+    cells = (
+        next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) if '"' in line else line.split(delimiter)
+    )
+    return [cell.strip() for cell in cells]
+
+
+def _number(cell: str, mark: str) -> float | None:
+    """Return a cell's value: NaN if it is empty, and None if it is text."""
+    if mark == "." and "_" not in cell:
+        try:
+            return float(cell)
+        except ValueError:
+            pass
+    cell = cell.lower()
+    if cell in _MISSING or cell == "nan":
+        return np.nan
+    if not _NUMBER[mark].fullmatch(cell):
+        return None
+    return float(re.sub(rf"[^-+\ded{mark}]", "", cell).replace(",", ".").replace("d", "e"))
+
+
+def _numeric_columns(rows: list[list[str]], mark: str) -> list[bool]:
+    """Return, for each column of the usual row, whether it holds numbers rather than remarks."""
+    parsed = [[_number(cell, mark) for cell in cells] for cells in rows[:: -(len(rows) // 50 + 1)]]
+    parsed = [values for values in parsed if any(value is not None and value == value for value in values)]
+    width = Counter(map(len, reversed(parsed))).most_common(1)[0][0] if parsed else 0
+    columns = zip(*(values for values in parsed if len(values) == width), strict=True)
+    return [column.count(None) <= sum(value is not None and value == value for value in column) for column in columns]
+
+
+def _first_row(rows: list[Row], numeric: list[bool], mark: str) -> int:
+    """Return where the numbers start. A mistyped first row must not pass for a title."""
+    labelled = False
+    for index, (_, cells) in enumerate(rows):
+        values = [_number(cell, mark) for cell in compress(cells, numeric)]
+        if values and None not in values and any(value == value for value in values):
+            return index
+        fits = bool(values) and len(cells) == len(numeric)
+        if fits and any(map(_ENERGY_LABEL.fullmatch, cells)):
+            labelled = True
+        elif fits and (_MISTYPED.fullmatch(cells[0]) or (labelled and re.search(r"\w", "".join(cells)))):
+            return index
+    raise NotATableError("holds no rows of numbers; give a text table with a row for each energy")
+
+
+def _row_values(row: Row, numeric: list[bool], mark: str) -> list[float]:
+    n, cells = row
+    values = []
+    for cell, wanted in zip(cells, numeric, strict=False):
+        if (value := _number(cell, mark) if wanted else np.nan) is None:
+            raise InputError(f"line {n} has {cell[:40]!r} for a number; correct or remove it")
+        values.append(value)
+    if len(cells) < len(numeric) or any(cells[len(numeric) :]):
+        raise InputError(f"line {n} has {len(cells)} values but most have {len(numeric)}; is the file truncated?")
+    return values
+
+
+def _labels(header: list[str], delimiter: str, used: list[bool]) -> tuple[str, ...]:
+    """Return a label for each column: XDI's Column fields, or else the last line of the header that fits."""
+    fields = {int(n): label.strip() for n, label in re.findall(r"(?im)^#\s*column\.(\d+)\s*:(.*)", "\n".join(header))}
+    if fields:
+        if max(fields) > len(used):
+            raise InputError(f"names {max(fields)} columns but holds {len(used)}; is the file truncated?")
+        if len(fields) == len(used):
+            return tuple(fields[n + 1] for n in range(len(used)))
+    fitting = [_line_labels(line, delimiter, used) for line in header[-4:] if re.search(r"[^\W_]", line)]
+    if len(fitting) > 1 and fitting[-2] and any(map(_UNIT.fullmatch, fitting[-1])):  # A row of units under the names.
+        return tuple(
+            f"{name} {unit}" if _UNIT.fullmatch(unit) else name for name, unit in zip(*fitting[-2:], strict=True)
+        )
+    return fitting[-1] if fitting else ()
+
+
+def _line_labels(line: str, delimiter: str, used: list[bool]) -> tuple[str, ...]:
+    line = line if line.startswith('"') or not (comment := _COMMENT.match(line)) else line[comment.end() :]
+    words = re.findall(r'"[^"]*"|\S+(?: [(\[][^)\]]*[)\]])?', line)  # "Energy (eV)" is one label.
+    spaced = [[word.strip('"') for word in words], re.split(r"\s{2,}|\t", line.strip()), _split(line, ",")]
+    for cells in spaced if delimiter == " " else [_split(line, delimiter), *spaced[:2]]:
+        # Athena labels a standard deviation that it does not always write.
+        if len(cells) >= len(used) and set(cells[len(used) :]) <= {"", "stddev"}:
+            return tuple(cells[: len(used)])
+        if len(cells) == sum(used):  # Only the rows are indented, or end in a delimiter.
+            remaining = iter(cells)
+            return tuple(next(remaining) if keep else "" for keep in used)
+    return ()

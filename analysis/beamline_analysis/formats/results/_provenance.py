@@ -1,0 +1,106 @@
+"""What made a result: the version, the run, the options and the input files."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Self
+
+import h5py
+
+from ...data.options import AnalysisOptions
+from .._shared import hdf5
+from ..spectra._energies import energy_list_beside
+from ..stacks import _ncb as ncb
+from ..stacks import _sdf as sdf
+from ..stacks._arrays import is_zarr
+
+PROGRAM = "beamline-plugin"
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """The record that a result file keeps, and that its exports repeat.
+
+    Attributes
+    ----------
+    version : str
+        Of the program that made the result.
+    uid : str, optional
+        The run that the frames came from.
+    options : AnalysisOptions
+    inputs : mapping of str to str
+        The SHA-256 checksum of each input file, by its path.
+    time : datetime
+        When the result was written.
+    """
+
+    version: str
+    uid: str | None
+    options: AnalysisOptions
+    inputs: Mapping[str, str]
+    time: datetime
+
+    @classmethod
+    def now(cls, options: AnalysisOptions, uid: str | None = None, inputs: Iterable[str | Path] = ()) -> Self:
+        """Describe an analysis by this version, of the files and folders in `inputs`."""
+        files = dict.fromkeys(file.resolve() for path in inputs for file in _files_of(Path(path)))
+        return cls(version(PROGRAM), uid, options, {str(file): _checksum(file) for file in files}, datetime.now(UTC))
+
+    @classmethod
+    def read(cls, entry: h5py.Group) -> Self:
+        """Read what `write` wrote. The time is the file's, so that equal results stay equal files."""
+        process = entry["process"]
+        return cls(
+            hdf5.text(process["version"]),
+            hdf5.text(entry["entry_identifier"]) if "entry_identifier" in entry else None,
+            AnalysisOptions.from_json(json.loads(hdf5.text(process["options"]))),
+            dict(zip(hdf5.texts(process["input_path"]), hdf5.texts(process["input_sha256"]), strict=True)),
+            datetime.fromtimestamp(Path(entry.file.filename).stat().st_mtime, UTC),
+        )
+
+    def write(self, entry: h5py.Group) -> h5py.Group:
+        """Write ``entry_identifier`` and the ``process`` group, and return that."""
+        if self.uid is not None:
+            entry["entry_identifier"] = self.uid
+        process = hdf5.add_group(entry, "process", "NXprocess")
+        process.update(program=PROGRAM, version=self.version, options=json.dumps(self.options.to_json()))
+        hdf5.add_texts(process, "input_path", self.inputs)
+        hdf5.add_texts(process, "input_sha256", self.inputs.values())
+        return process
+
+    def fields(self) -> dict[str, str]:
+        """Return a short form for a file's header, which says of an I0 spectrum only that there was one."""
+        options = {**self.options.to_json(), "i0": self.options.i0 and "given"}
+        uid = {"uid": self.uid} if self.uid else {}
+        return {"program": f"{PROGRAM} {self.version}", **uid, "options": json.dumps(options)}
+
+    def to_json(self) -> str:
+        """Return the record, without its time, as JSON text."""
+        record = {"program": PROGRAM, "version": self.version, "uid": self.uid, "options": self.options.to_json()}
+        return json.dumps({**record, "input_sha256": dict(self.inputs)}, indent=2) + "\n"
+
+
+def _files_of(path: Path) -> Iterator[Path]:
+    """Yield every file that an input stands for."""
+    if path.is_dir():  # Only Zarr is read from subfolders. Others may hold anything, such as a catalog.
+        yield from sorted(file for file in path.glob("**/*" if is_zarr(path) else "*") if file.is_file())
+    else:
+        yield path
+    if path.suffix.lower() == ".hdr":
+        yield from sdf.image_files(path)
+    elif path.suffix.lower() == ".ncb":
+        yield ncb.description_file(path)
+    elif energy_list_beside(path).is_file():
+        yield energy_list_beside(path)
+
+
+def _checksum(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:  # An input that has gone since it was read must not cost the result.
+        return "unreadable"

@@ -1,0 +1,1 @@
+"""Reference spectra, I0 spectra and lists of energies."""

@@ -1,0 +1,1 @@
+"""Stacks of images, read from each format in one table of readers."""

@@ -1,0 +1,45 @@
+"""The default fit: find which references are present, and fit each pixel to those alone."""
+
+import numpy as np
+
+from ..data.library import Library
+from ..data.options import AnalysisOptions
+from ..engine.blocks import BlockMaps
+from ..engine.stage import Prepared
+from ..engine.subset import SUBSET_PIXELS, PixelSubset
+from ._job import PhaseJob
+from .fit import Fit
+from .model import PhaseModel
+
+_MAX_SUSPECTS = 1024
+
+
+class PooledFit(Fit):
+    """Also learns from suspects: pixels that fit far worse than noise allows, like a grain outside the subset."""
+
+    selects = True
+
+    def __init__(self, library: Library, options: AnalysisOptions) -> None:
+        super().__init__(library, options)
+        self._suspects = np.empty(0, np.intp)
+
+    def learn(self, stack: Prepared, subset: PixelSubset, noise_scale: float) -> tuple[PhaseModel, PhaseJob]:
+        if self._suspects.size:
+            subset = subset.joined(PixelSubset.at(stack.planes, self._suspects))
+        return super().learn(stack, subset, noise_scale)
+
+    def review(
+        self, stack: Prepared, model: PhaseModel, job: PhaseJob, made: BlockMaps
+    ) -> tuple[PhaseModel, PhaseJob] | None:
+        if (chi_square := made.maps["chi_square"]).size <= SUBSET_PIXELS:
+            return None
+        spare = max(job.covered.sum() - 3, 1)
+        pixels = np.flatnonzero(chi_square > 1 + (5 * np.sqrt(2 * spare) + 12) / spare)
+        worst = pixels[np.argsort(-chi_square.ravel()[pixels], kind="stable")[: _MAX_SUSPECTS // 2]]
+        # Earlier suspects stay a while, or a phase would be forgotten as soon as it was fitted.
+        self._suspects = np.concatenate([np.setdiff1d(worst, self._suspects), self._suspects])[:_MAX_SUSPECTS]
+        if not (stack.final and self._suspects.size and stack.subset):  # a live scan uses them with its next frame
+            return None
+        second, second_job = self.learn(stack, stack.subset, job.rules.noise_scale)
+        is_new = (second.findings and second.findings.unexplained.any()) or (second.present != model.present).any()
+        return (second, second_job) if is_new else None

@@ -1,0 +1,31 @@
+"""Find a detector's hot and dead pixels.
+
+They would pass for a component, and registration would drag them across the specimen and leave a spike in the
+spectrum of every pixel that they pass.
+"""
+
+import numpy as np
+
+from ..data.arrays import Floats, Ints
+
+UNLIKE = 3.0  # the factor by which two frames differ if no real grain could be as bright in both
+_HOT = 3.0  # times the brightest neighbour
+_STEADY = 2.0  # the factor by which a hot pixel's readings may differ
+_CLEAR = 8.0  # times the usual difference between neighbours
+
+
+def find_defects(dim: Floats, bright: Floats) -> Ints:
+    """Return the flat indices of the pixels that ignore the specimen in the readings of two unlike frames."""
+    if min(bright.shape) < 2:
+        return np.empty(0, np.intp)
+    around_dim, around = _neighbours(dim), _neighbours(bright)
+    margin = _CLEAR * np.nan_to_num(np.abs(bright - around[0])).mean()
+    hot = (dim < _STEADY * bright) & (bright < _STEADY * dim)
+    for image, neighbours in ((dim, around_dim), (bright, around)):
+        hot &= image > _HOT * np.abs(np.fmax.reduce(neighbours)) + margin
+    return np.flatnonzero(hot | ((dim == 0) & (bright == 0) & (np.fmin.reduce(around) > margin)))
+
+
+def _neighbours(image: Floats) -> list[Floats]:
+    padded = np.pad(image, 1, "reflect")
+    return [padded[1:-1, :-2], padded[1:-1, 2:], padded[:-2, 1:-1], padded[2:, 1:-1]]

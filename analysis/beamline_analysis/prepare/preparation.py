@@ -1,0 +1,166 @@
+"""Decide what frames need: the kind of signal, shifts, the incident beam and the noise."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+
+from ..data.arrays import Array, Floats
+from ..data.errors import InputError
+from ..data.frames import Frame, FrameKey, Signal
+from ..data.options import AnalysisOptions
+from ..data.stack import Stack
+from ..registration import DriftTracker, noise_factor, register, shift_image
+from ..solver.compiled import map_threads
+from ..solver.normal_equations import NoiseLaw
+from ._convert import Conversion, absorbance, readings
+from ._defects import UNLIKE, find_defects
+from ._thumbnail import Thumbnail
+from .incident import IncidentBeam
+from .planes import Exposure, LazyImage, Plane
+from .signal_kind import infer_signal
+
+Shift = tuple[float, float]
+
+
+class Preparation:
+    """Makes planes of a stack's frames. They are a cache, which is revised as frames arrive.
+
+    Attributes
+    ----------
+    signal : {"transmission", "fluorescence", "absorbance"}
+    counts_photons : bool
+        What the latest frames were taken for, and whether they look like the counts of a photon counter.
+    """
+
+    def __init__(self, options: AnalysisOptions, keep: Callable[[Array], Array] = np.asarray) -> None:
+        self.signal: Signal = "absorbance"
+        self.counts_photons = False
+        self._options, self._keep = options, keep
+        self._thumbnails: dict[Frame, Thumbnail] = {}
+        self._tracker = DriftTracker()
+        self._tracked: dict[FrameKey, Frame] = {}
+        self._tracked_as: Signal | None = None
+        self._planes: dict[tuple[tuple[Exposure, ...], NoiseLaw], Plane] = {}
+        self._defects: tuple[int, ...] | None = None
+        self.incident = IncidentBeam(options.i0)
+
+    def check(self, frame: Frame) -> None:
+        """Refuse a frame that lacks what the options need."""
+        if (wanted := self._options.align_channel) not in (None, *frame.channels):
+            names = ", ".join(frame.channels) or "none"
+            raise InputError(f"there is no channel {wanted!r} to align on; the frames have {names}")
+
+    def planes(self, frames: list[Frame], final: bool, least_drift_px: float = 0.0) -> list[Plane]:
+        """Return a plane per requested energy, by rising energy. Those that nothing has changed are reused.
+
+        A stack in which no shift reaches `least_drift_px` is left as it is.
+        """
+        self.check(frames[0])
+        known, saturation = self._thumbnails, self._options.saturation
+        self._thumbnails = {frame: known.get(frame) or Thumbnail.of(frame, saturation) for frame in frames}
+        thumbnails = list(self._thumbnails.values())
+        signal = self.signal = self._options.signal or _signal_of(frames, thumbnails)
+        self.counts_photons = all(small.whole and frame.flat is None for frame, small in self._thumbnails.items())
+        shifts = self._shifts(frames, signal, final)
+        if np.abs(shifts).max() < least_drift_px:
+            shifts = [(0.0, 0.0)] * len(frames)
+        conversions = self.incident.conversions(frames, thumbnails, shifts, signal, final)
+        law = _noise_law(thumbnails, signal)
+        if final or self._defects is None:  # once during a scan, since a change remakes every plane
+            self._defects = self._find_defects(frames, shifts, signal)
+        repeats = defaultdict(list)
+        for frame, thumbnail, shift, conversion in zip(frames, thumbnails, shifts, conversions, strict=True):
+            conversion = replace(conversion, saturation=self._options.saturation, defects=self._defects or ())
+            gain, variance = _noise(thumbnail, conversion, law) * noise_factor(shift)
+            repeats[round(frame.requested_ev, 3)].append(Exposure(frame, conversion, shift, gain, variance))
+        recipes = [(tuple(exposures), law) for exposures in repeats.values()]
+        self._planes = {recipe: self._planes[recipe] for recipe in recipes if recipe in self._planes}
+        missing = [recipe for recipe in recipes if recipe not in self._planes]
+        self._planes.update(zip(missing, map_threads(lambda recipe: self._plane(*recipe), missing), strict=True))
+        return sorted(self._planes.values(), key=lambda plane: plane.energy_ev)
+
+    def mean_channels(self) -> dict[str, Array]:
+        """Return each channel's registered mean over the frames, as of the latest planes."""
+        sums: dict[str, Array] = {}
+        for exposure in (exposure for exposures, _ in self._planes for exposure in exposures):
+            for name, channel in exposure.frame.channels.items():
+                image = shift_image(np.asarray(channel, np.float32), exposure.shift_px)
+                sums[name] = sums.get(name, 0) + np.array([np.nan_to_num(image), np.isfinite(image)])
+        return {name: total / count.clip(1) for name, (total, count) in sums.items()}
+
+    def _plane(self, exposures: tuple[Exposure, ...], law: NoiseLaw) -> Plane:
+        data = exposures[0].frame.data
+        image = cast(Array, LazyImage(exposures, range(data.shape[0])))
+        if isinstance(data, np.ndarray):
+            image = self._keep(np.asarray(image))
+            image.flags.writeable = False
+        return Plane.of(exposures, image, law)
+
+    def _shifts(self, frames: list[Frame], signal: Signal, final: bool) -> list[Shift]:
+        if not self._options.align:
+            return [(0.0, 0.0)] * len(frames)
+        images = _DriftImages(frames, Conversion(signal, self._options.saturation), self._options.align_channel)
+        if final:
+            return [(dy, dx) for dy, dx in register(images, np.array([f.energy_ev for f in frames])).tolist()]
+        if signal != self._tracked_as:  # the first frames can mislead about what they are
+            self._tracker, self._tracked, self._tracked_as = DriftTracker(), {}, signal
+        for index, frame in enumerate(frames):
+            if self._tracked.get(frame.key) is not frame:
+                if frame.key in self._tracked:
+                    self._tracker.forget(frame.key)
+                self._tracker.locate(frame.key, images[index])
+                self._tracked[frame.key] = frame
+        shifts = self._tracker.shifts
+        return [(float(shifts[frame.key][0]), float(shifts[frame.key][1])) for frame in frames]
+
+    def _find_defects(self, frames: list[Frame], shifts: list[Shift], signal: Signal) -> tuple[int, ...] | None:
+        """Search the dimmest and the brightest frame, or return None while a bright grain could look like a defect."""
+        levels = np.array([self._thumbnails[frame].level for frame in frames])
+        pair = [int(levels.argmin()), int(levels.argmax())]
+        moved = np.ptp(np.array(shifts)[pair], axis=0).max() >= 1
+        if not (signal == "transmission" or moved or levels.max() > UNLIKE * levels.min() > 0):
+            return None
+        return tuple(find_defects(*(readings(frames[index], self._options.saturation) for index in pair)).tolist())
+
+
+class _DriftImages(Sequence[Floats]):
+    """The images that drift is measured on, made one at a time."""
+
+    def __init__(self, frames: list[Frame], conversion: Conversion, channel: str | None) -> None:
+        self._frames, self._conversion, self._channel = frames, conversion, channel
+
+    def __len__(self) -> int:
+        return len(self._frames)
+
+    def __getitem__(self, index: Any) -> Any:
+        frame = self._frames[index]
+        if self._channel is None:
+            return absorbance(frame, self._conversion)
+        return np.asarray(frame.channels[self._channel], np.float32)
+
+
+def _signal_of(frames: list[Frame], thumbnails: list[Thumbnail]) -> Signal:
+    """Return what the frames say that they hold, or else what their data makes plain."""
+    if frames[0].signal or frames[0].flat is not None:
+        return frames[0].signal or "transmission"
+    images = np.array([thumbnail.readings / thumbnail.own_i0 for thumbnail in thumbnails])
+    return infer_signal(Stack(np.array([frame.energy_ev for frame in frames]), images))
+
+
+def _noise_law(thumbnails: list[Thumbnail], signal: Signal) -> NoiseLaw:
+    if signal == "transmission":
+        return "exponential"
+    # Counts stay counts after a dead-time correction, but not once a background is subtracted or they are normalised.
+    counts = all(t.whole for t in thumbnails) or max(t.highest for t in thumbnails) >= 10
+    return "linear" if signal == "fluorescence" and counts and min(t.lowest for t in thumbnails) >= 0 else "constant"
+
+
+def _noise(thumbnail: Thumbnail, conversion: Conversion, law: NoiseLaw) -> Floats:
+    """Return the gain of the noise law, and the variance of a typical pixel."""
+    i0 = conversion.i0 * (thumbnail.typical_i0 if conversion.own_i0 else 1)
+    if law == "constant" or not i0 > 0:
+        return np.ones(2)
+    return np.array([1 / i0, max(thumbnail.bright, 1) / i0**2 if law == "linear" else 1 / thumbnail.typical])

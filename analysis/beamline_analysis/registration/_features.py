@@ -1,0 +1,171 @@
+"""Reduce an image to the detail that moves with the specimen."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..data.arrays import Array, Floats
+from ..solver.compiled import kernel
+
+MIN_ROWS = 20
+"""An image with fewer rows is a set of lines, and is followed along x alone."""
+
+_SMOOTH = np.array([1, 4, 6, 4, 1]) / 16  # a Gaussian of one pixel
+_BACKGROUND = np.array([1, *[2] * 7, 1]) / 16
+_NOISE_GAIN = 0.055  # the variance that the band-pass leaves of unit white noise
+_SIDE = 192  # a patch has at most this many bins squared
+
+
+@dataclass(frozen=True)
+class Patch:
+    """A window on the specimen: its corner in pixels, its size in bins, and the pixels to a side of a bin."""
+
+    corner: tuple[int, int]
+    shape: tuple[int, int]
+    bin: int
+
+    @classmethod
+    def whole(cls, shape: tuple[int, ...]) -> "Patch":
+        """Cover an image, binned as far as speed needs and its shorter side allows."""
+        size = max(1, min(int(np.ceil(np.sqrt(shape[0] * shape[1]) / _SIDE)), min(shape) // 32))
+        return cls((0, 0), (shape[0] // size, shape[1] // size), size)
+
+    def coarsen(self) -> "Patch":
+        """Return the same window in wider bins, which bring out a faint or smooth specimen."""
+        factor = max(2, min(min(self.shape) // 32, 4))
+        return Patch(self.corner, (max(self.shape[0] // factor, 1), max(self.shape[1] // factor, 1)), self.bin * factor)
+
+    def zoom(self, detail: Floats) -> "Patch":
+        """Return a window with bins a quarter as wide, on the busiest part of this patch's `detail`."""
+        from scipy.ndimage import uniform_filter
+
+        size = -(-self.bin // 4)
+        span = np.multiply(self.shape, self.bin)
+        shape = np.minimum(span // size, _SIDE)
+        half = np.maximum(shape * size // self.bin // 2, 1)
+        busy = np.abs(np.nan_to_num(detail))
+        for _ in range(2):  # a tent, which centres a lone particle
+            busy = uniform_filter(busy, half, mode="constant")
+        centre = np.multiply(np.unravel_index(busy.argmax(), busy.shape), self.bin)
+        corner = self.corner + np.clip(centre - shape * size // 2, 0, span - shape * size)
+        return Patch(tuple(corner.tolist()), tuple(shape.tolist()), size)
+
+    def cut(self, image: Floats, shift: Floats) -> Floats:
+        """Return the binned window on `image` after a shift by whole pixels, NaN where there is no reading."""
+        out = np.full(self.shape, np.nan, np.float32)
+        source, target = [], []
+        for corner, moved, bins, pixels in zip(self.corner, shift, self.shape, image.shape, strict=True):
+            start = corner - int(moved)
+            first, last = max(0, -(start // self.bin)), min(bins, (pixels - start) // self.bin)
+            if last <= first:
+                return out
+            source.append(slice(start + first * self.bin, start + last * self.bin))
+            target.append(slice(first, last))
+        out[tuple(target)] = _bin(image[tuple(source)], self.bin)
+        return out
+
+
+def _bin(image: Floats, size: int) -> Floats:
+    def total(values: Floats) -> Floats:
+        rows = values.reshape(-1, size, values.shape[1]).sum(1, dtype=np.float32)
+        return np.asarray(np.einsum("ijk->ij", rows.reshape(len(rows), -1, size)))
+
+    if size == 1:
+        return image
+    valid = np.isfinite(image)
+    if valid.all():
+        return total(image) / size**2
+    counts = total(valid)
+    return total(np.where(valid, image, 0)) / np.where(counts > size**2 / 2, counts, np.nan)
+
+
+def despike(image: Array) -> Floats:
+    """Return a copy in which hot, dead and masked pixels, alone or in pairs, follow their neighbours in the row."""
+    image = np.asarray(image, np.float32)
+    noise = _noise(image)
+    clean = _despike_rows(image, 4 * noise)
+    if noise == 0 and len(image) >= MIN_ROWS:  # sparse counts, among which a chance cluster would pass for a grain
+        clean = _despike_rows(clean.T, 0).T
+    return clean
+
+
+def _despike_rows(image: Floats, threshold: float) -> Floats:
+    source = np.ascontiguousarray(image).view()
+    source.flags.writeable = False  # so that writable and read-only images share one compiled kernel
+    out = np.empty_like(source)
+    _replace_spikes(source, np.float32(threshold), np.full(source.shape[1] + 4, np.nan, np.float32), out)
+    return out
+
+
+@kernel
+def _replace_spikes(image: Floats, threshold: np.float32, line: Floats, out: Floats) -> None:
+    for y in range(len(image)):
+        row, clean = image[y], out[y]
+        for x in range(row.size):
+            line[x + 2] = row[x] if abs(row[x]) < np.inf else np.nan
+        for x in range(row.size):
+            # The middle two of the four neighbours: NaN only if both on one side are masked.
+            a, b, centre, c, d = line[x], line[x + 1], line[x + 2], line[x + 3], line[x + 4]
+            one, other = np.maximum(np.fmin(a, b), np.fmin(c, d)), np.minimum(np.fmax(a, b), np.fmax(c, d))
+            middle = (one + other) / 2
+            clean[x] = centre if abs(centre - middle) <= threshold + 2.5 * abs(one - other) else middle
+
+
+def extract_detail(image: Floats) -> Floats:
+    """Return a band-passed image without stripes or ramps; NaN near its edges and near masked areas.
+
+    The scale is such that the mean square and the variance of the noise in the image's pixels add up to one.
+    So a clear image has a mean square near one, and a blank image counts for little beside it.
+    """
+    noise, clean = _noise(image), image.copy()
+    if len(image) < MIN_ROWS:
+        detail = _blur(clean, _SMOOTH, 1) - _blur(clean, _BACKGROUND, 1)
+    else:
+        if noise > 0:  # lines of one value are padding, left by an earlier alignment
+            clean[:, (image == image[len(image) // 2]).all(0)] = np.nan
+            clean[(image == image[:, [image.shape[1] // 2]]).all(1)] = np.nan
+        np.copyto(clean[1:-1], (clean[:-2] + clean[2:]) / 2, where=np.isnan(clean[1:-1]))
+        detail = _blur(clean, _SMOOTH, 0, 1) - _blur(clean, _BACKGROUND, 0, 1)
+    valid = np.isfinite(detail)
+    # A flickering beam leaves stripes along the rows of a raster.
+    detail -= np.where(valid, detail, 0).sum(1, keepdims=True) / np.maximum(valid.sum(1, keepdims=True), 1)
+    power = np.square(detail[valid], dtype=float).mean() if valid.any() else 0.0
+    rounding = 1e-5 * float(np.fmax.reduce(np.abs(clean), axis=None))
+    if not power > rounding**2:
+        return np.full_like(image, np.nan)
+    return detail / np.float32(np.sqrt(power + noise**2))
+
+
+def noise_power(detail: Floats) -> float:
+    """Return the part of the mean square of `detail` that is noise."""
+    values = detail[np.isfinite(detail)]
+    return _NOISE_GAIN * max(1 - float(values @ values) / max(values.size, 1), 0)
+
+
+def richness(detail: Floats) -> float:
+    """Return the share of the field in which `detail` is four times as strong as its noise."""
+    return float(np.count_nonzero(np.square(detail) > max(16 * noise_power(detail), 0.01)) / detail.size)
+
+
+def extent(detail: Floats) -> float:
+    """Return the diameter of gyration, in bins, of the strongest detail."""
+    weights = np.nan_to_num(detail).astype(float) ** 4 + 1e-30
+    places = np.indices(detail.shape).reshape(2, -1)
+    return 2 * float(np.sqrt(np.cov(places, aweights=weights.ravel(), ddof=0).trace()))
+
+
+def _noise(image: Floats) -> float:
+    """Estimate the standard deviation of the noise from second differences along a sample of rows."""
+    with np.errstate(invalid="ignore"):  # infinite readings
+        steps = np.abs(np.diff(image[:: 1 + len(image) // 48], 2, axis=1))
+    steps = steps[np.isfinite(steps)]
+    rank = 2 * steps.size // 3
+    return float(np.partition(steps, rank)[rank]) / 2.37 if steps.size else 0.0  # that quantile for unit noise
+
+
+def _blur(image: Floats, weights: Floats, *axes: int) -> Floats:
+    from scipy.ndimage import correlate1d
+
+    for axis in axes:
+        image = correlate1d(image, weights, axis, mode="constant", cval=np.nan)
+    return image

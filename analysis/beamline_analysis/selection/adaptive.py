@@ -1,0 +1,135 @@
+"""Choose the next energy from what the scan has shown so far."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..data.arrays import Floats, Mask
+from ..data.errors import InputError
+from ..data.requests import Advice, Request
+from ..data.results import PhaseMaps
+from ..data.snapshot import Snapshot
+from ..lcf.model import Findings, PhaseModel, background_terms
+from ..lcf.tolerance import error_covariance, reference_sizes
+from ..solver import nnls
+from .optimal import choose
+
+CERTAIN_ENOUGH = 0.01  # the share of pixels expected to have the wrong dominant phase
+_SETTLED_DOUBT = 0.01
+_PATCH_PIXELS = 5  # how many pixels' counts the pooled fit gives one pixel
+_GRAIN_PIXELS = 50  # the smallest pool that should still give a rare phase away
+_VISIBLE = 25.0  # the chi-square by which such a pool must misfit the phases already seen
+_SPREAD = 0.3  # the prior standard deviation of a present phase's share
+_MIMICRY = 0.1  # how far other phases' shares may move to mimic a rival; little, since none can go below zero
+_LEAST_RIVAL_WEIGHT = 0.2  # in the design, of an absent reference that no evidence points to
+_MAX_RIVALS = 12
+_ERROR_MODES = 12  # smooth shapes of the references' error, which close energies share
+
+
+def next_energy(snapshot: Snapshot, candidates_ev: Sequence[float], remaining: int) -> Advice:
+    """Advise an adaptive scan, which may take `remaining` more frames among `candidates_ev`.
+
+    The remaining energies are designed together, and the most informative is advised. The design weighs two needs:
+    to measure the phases seen in each pixel, and to expose in a pool any reference that is not yet ruled out.
+    """
+    lcf, learned = snapshot.lcf, snapshot.model(PhaseModel)
+    if lcf is None or learned is None or (findings := learned.findings) is None:
+        raise InputError("no phase has shown yet to adapt to; an adaptive scan needs references")
+    model = replace(learned, present=findings.present, offset_ev=findings.offset_ev)
+    taken = snapshot.energy_ev[model.library.covers(snapshot.energy_ev)]
+    offered = np.unique(candidates_ev)
+    # A read-back energy is near the candidate that was asked for, and seldom equal to it.
+    free = np.delete(offered, [np.abs(offered - energy).argmin() for energy in _among(taken, offered)])
+    free = free[model.library.covers(free)]
+    if not free.size:
+        return Advice(None, "every candidate energy is measured")
+    energy_ev = np.concatenate([taken, free])
+    noise = _pixel_noise(model, findings, energy_ev)
+    hidden = _hidden(model, energy_ev, noise, len(taken))
+    open_questions = hidden | (findings.doubt > _SETTLED_DOUBT)
+    if not lcf.provisional and not open_questions.any() and (wrong := expected_wrong(lcf)) <= CERTAIN_ENOUGH:
+        return Advice(None, f"certain enough: about {wrong:.1%} of pixels in doubt, and other references ruled out")
+
+    best = _design(model, findings, energy_ev, noise, len(taken), min(remaining, len(free)), hidden)
+    names = np.array(model.library.names)
+    reason = f"best separates {', '.join(names[model.present])}"
+    if (rivals := names[open_questions & ~model.present]).size:
+        reason += f"; not yet ruled out: {', '.join(rivals[:6])}{' and others' if rivals.size > 6 else ''}"
+    return Advice(Request(float(energy_ev[best])), reason)
+
+
+def expected_wrong(lcf: PhaseMaps) -> float:
+    """Estimate the share of the pixels with signal whose two leading phases are in the wrong order."""
+    from scipy.special import ndtr
+
+    pixels = np.flatnonzero(lcf.dominant >= 0)
+    if not pixels.size or lcf.present.sum() < 2:
+        return float(not pixels.size)
+    pixels = pixels[:: pixels.size // 20_000 + 1]
+    weights, sigma = (maps.reshape(len(maps), -1)[:, pixels][lcf.present] for maps in (lcf.weights, lcf.uncertainty))
+    leading = np.argsort(weights, axis=0)[-2:]
+    second, first = np.take_along_axis(weights, leading, axis=0)
+    return float(ndtr((second - first) / (np.take_along_axis(sigma, leading, axis=0).sum(axis=0) + 1e-30)).mean())
+
+
+def _among(taken: Floats, offered: Floats) -> Floats:
+    """Return the taken energies that stand for an offered one."""
+    if offered.size < 2:
+        return taken[np.isin(taken, offered)]
+    return np.asarray(taken[np.abs(taken[:, None] - offered).min(axis=1) < 0.4 * np.diff(offered).min()])
+
+
+def _pixel_noise(model: PhaseModel, findings: Findings, energy_ev: Floats) -> Floats:
+    """Predict the variance of a typical pixel at each energy, per unit of thickness squared."""
+    pools, thickness = findings.pools, findings.weights.sum(axis=0)
+    shares = pools.size * (thickness > 0) / (pools.size @ (thickness > 0) + 1e-300)
+    mixture = findings.weights @ shares
+    measured = pools.variance @ shares / (mixture.sum() ** 2 + 1e-300)
+    # Noise follows absorbance, whichever the signal, so the measured frames show how.
+    level = mixture @ model.library.sample(pools.energy_ev, model.offset_ev)
+    order = level.argsort()
+    wanted = mixture @ model.library.sample(energy_ev, model.offset_ev)
+    return np.asarray(np.interp(wanted, level[order], measured[order]))
+
+
+def _hidden(model: PhaseModel, energy_ev: Floats, noise: Floats, n_taken: int) -> Mask:
+    """Return the absent references whose grains would pass for the present ones now, but not with every energy."""
+
+    def visible(frames: slice) -> Mask:
+        covariance = error_covariance(model.library, energy_ev[frames]) + np.diag(noise[frames] / _GRAIN_PIXELS)
+        white = np.linalg.solve(np.linalg.cholesky(covariance), model.basis(energy_ev[frames]).T).T
+        n = len(model.present)
+        seen, spectra = np.vstack([white[model.used], -white[n:]]), white[:n].T / reference_sizes(model.library)
+        return np.asarray(np.sum((spectra - seen.T @ nnls(seen, spectra)) ** 2, axis=0) > _VISIBLE)
+
+    return visible(slice(None)) & ~visible(slice(n_taken))
+
+
+def _design(
+    model: PhaseModel, findings: Findings, energy_ev: Floats, noise: Floats, n_taken: int, n: int, hidden: Mask
+) -> int:
+    """Return the index of the best energy, over one scenario for a pixel and one for each close rival."""
+    library, sizes = model.library, reference_sizes(model.library)[:, None]
+    absent = np.flatnonzero(~model.present)
+    rivals = absent[np.argsort(-(findings.doubt + 0.05 * hidden)[absent], kind="stable")[:_MAX_RIVALS]]
+    spectra = library.sample(energy_ev, model.offset_ev) / sizes
+    seen = spectra[model.present]
+    moved = (library.sample(energy_ev, model.offset_ev + 0.3) / sizes - spectra)[model.present].mean(axis=0)
+    background = np.sqrt(np.mean(seen**2)) * background_terms(library, energy_ev)[: 1 + model.slope]
+    values, vectors = np.linalg.eigh(error_covariance(library, energy_ev, model.offset_ev))
+    errors = (vectors * np.sqrt(values))[:, -_ERROR_MODES:].T
+    rough = (vectors[:, :-_ERROR_MODES] ** 2) @ values[:-_ERROR_MODES]
+    basis = np.vstack([spectra[rivals], seen, moved, background, errors])
+
+    n_rivals, n_seen = len(rivals), len(seen)
+    prior = np.ones((1 + n_rivals, len(basis)))
+    prior[:, :n_rivals] = np.eye(1 + n_rivals, n_rivals, k=-1)
+    prior[0, n_rivals : n_rivals + n_seen] = _SPREAD**2
+    prior[1:, n_rivals : n_rivals + n_seen] = _MIMICRY**2
+    goal = np.zeros_like(prior)
+    goal[0, n_rivals : n_rivals + n_seen] = 1
+    goal[1:, :n_rivals] = np.diag((_LEAST_RIVAL_WEIGHT * (1 + hidden) + findings.doubt)[rivals])
+    variance = rough + noise / np.array([_PATCH_PIXELS] + [_GRAIN_PIXELS] * n_rivals)[:, None]
+    diagonal = np.eye(len(basis))
+    return int(choose(basis, variance, prior[:, None] * diagonal, goal[:, None] * diagonal, n, range(n_taken))[0])

@@ -1,0 +1,122 @@
+"""`analyze` and `watch`: the same analysis for a file, a stored run, and scans that another process takes."""
+
+import queue
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from beamline_analysis.data.errors import BeamlineError, InputError
+
+from ._options import Fitting, LayoutOption, Showing, StackFiles, read_layout
+from ._present import check_out, conclude, page, say
+
+_UID_CHARACTERS = frozenset("0123456789abcdef-")
+_POLL_S = 0.5
+
+
+def analyze(
+    stack: Annotated[list[str], Argument(metavar="STACK|UID...", help="A stack file, or the runs of a stored stack.")],
+    *,
+    files: StackFiles,
+    layout: LayoutOption = None,
+    fitting: Fitting,
+    reset: Annotated[bool, Option("--reset", help="Begin from the default options, not the run's.")] = False,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Fit the pixels on this Dask cluster.")] = None,
+    showing: Showing,
+) -> None:
+    """Analyse a stack file or a stored run. A run's uid is enough to give its live result again."""
+    import beamline_analysis
+    from beamline_analysis.dask_runner import dask_runner
+    from beamline_analysis.engine.blocks import Runner, run_on_threads
+
+    from .. import Status, write_outputs
+
+    check_out(showing.out)
+    path, inputs = Path(stack[0]), [*fitting.files, *files.files]
+    with ExitStack() as cleanup:
+        runner: Runner = cleanup.enter_context(dask_runner(scheduler)) if scheduler else run_on_threads
+        if path.exists() or not _UID_CHARACTERS.issuperset(stack[0]):
+            if len(stack) > 1:
+                raise InputError(f"{len(stack)} files were named; give one stack, or the folder of its images")
+            if layout:
+                raise InputError(f"--layout describes a stored run, and {path} is a file; leave it out")
+            library, options = fitting.library(), fitting.options()
+            say(library.notes if library else ())
+            measured = files.read(path, options.signal, bool(scheduler))
+            snapshot = beamline_analysis.analyze(measured, library, options, runner)
+            status = Status(title=path.name, state="finished", snapshot=snapshot, library=library)
+            inputs.append(path)
+        else:
+            from .. import open_catalog
+
+            files.refuse_without_file()
+            catalog = cleanup.enter_context(open_catalog(showing.catalog, create=False))
+            stored = catalog.stack(*stack, layout=read_layout(layout))
+            library = fitting.library(stored.library)
+            say(library.notes if library else ())
+            options = fitting.options(None if reset else stored.options)
+            status = stored.analyze(library, options, channels=files.channels(), runner=runner)
+    write_outputs(status, showing.out, inputs)
+    status = replace(status, folder=showing.out)
+    with page(lambda: status, showing):
+        conclude(status, showing)
+
+
+def watch(
+    *,
+    uid: Annotated[str | None, Option("--uid", help="Begin with this run's stack, not the newest.")] = None,
+    once: Annotated[bool, Option("--once", help="End with the first stack that ends.")] = False,
+    files: StackFiles,
+    layout: LayoutOption = None,
+    fitting: Fitting,
+    showing: Showing,
+) -> None:
+    """Follow the scans that another process or host stores in a catalog, until Ctrl-C."""
+    from .. import LiveAnalysis, Status, open_catalog
+    from ..views.terminal import show_progress
+
+    check_out(showing.out)
+    files.refuse_without_file()
+    library, changes, channels = fitting.library(), fitting.changes(), files.channels()
+    described, stop = read_layout(layout), threading.Event()
+    inputs = [*fitting.files, *files.files]
+    live = LiveAnalysis(library, changes, layout=described, out=showing.out, inputs=inputs, channels=channels)
+    ended: queue.SimpleQueue[Status] = queue.SimpleQueue()
+    told: set[str | None] = set()
+
+    def hear(status: Status) -> None:
+        if status.state in ("finished", "interrupted") and status.uid not in told:
+            told.add(status.uid)
+            ended.put(status)
+
+    with ExitStack() as cleanup, suppress(KeyboardInterrupt):
+        if "://" not in showing.catalog and not Path(showing.catalog, "catalog.db").exists():
+            say([f"There is no catalog in {showing.catalog} yet; waiting for the first scan."])
+            while not Path(showing.catalog, "catalog.db").exists():
+                stop.wait(_POLL_S)
+        catalog = cleanup.enter_context(open_catalog(showing.catalog, create=False))
+        cleanup.enter_context(live).subscribe(hear)
+        cleanup.enter_context(page(lambda: live.status, showing, linger=False))
+        cleanup.enter_context(show_progress(lambda: live.status))
+        say([f"Watching {catalog.name}."])
+
+        pool = cleanup.enter_context(ThreadPoolExecutor(1, "beamline-watch"))
+        cleanup.callback(stop.set)
+        following = pool.submit(catalog.watch, live, stop, uid=uid, layout=described)
+        while not following.done():
+            try:
+                status = ended.get(timeout=_POLL_S)
+            except queue.Empty:
+                continue
+            if once:
+                return conclude(status, showing)
+            try:
+                conclude(status, showing)
+            except BeamlineError as error:  # one scan without a result does not end the night's watch
+                say([str(error)], "Error: ")
+        following.result()

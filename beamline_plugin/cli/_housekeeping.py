@@ -1,0 +1,59 @@
+"""The small commands: `list`, `export`, `sync` and `ioc`."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from ._options import CatalogOption
+from ._present import say
+
+_PHASES_SHOWN = 3
+
+
+def list_scans(
+    catalog: CatalogOption = "catalog",
+    limit: Annotated[int, Option(metavar="N", min=1, help="How many to list.")] = 20,
+) -> None:
+    """List past scans, the newest first."""
+    from .. import open_catalog
+
+    with open_catalog(catalog, create=False) as opened:
+        scans = opened.scans(limit)
+    for scan in scans:
+        shares = sorted((scan.phase_shares or {}).items(), key=lambda item: -item[1])[:_PHASES_SHOWN]
+        phases = ", ".join(f"{name} {share:.0%}" for name, share in shares if share)
+        say([f"{scan.uid}  {scan.started:%Y-%m-%d %H:%M}  {scan.state:7}  {scan.title}  {phases}".rstrip()])
+    say(() if scans else ["The catalog holds no scan."])
+
+
+def export(
+    result: Annotated[Path, Argument(help="A result.h5.")],
+    kinds: Annotated[list[str], Argument(metavar="KIND...", help="nxstxm, exchange, tiff, maps, csv or xdi.")],
+    out: Annotated[Path, Option(metavar="FOLDER", help="Where the files go.")] = Path("exports"),
+) -> None:
+    """Write a result's stack, maps or spectra in the formats that other programs open."""
+    from beamline_analysis import formats
+
+    say(map(str, formats.export(formats.read_result(result), out, kinds)))
+
+
+def sync(catalog: CatalogOption = "catalog") -> None:
+    """Put in the catalog the documents that went to disk while it was out of reach."""
+    from .. import open_catalog
+
+    with open_catalog(catalog, create=False) as opened:
+        say([*(f"Stored {uid}" for uid in opened.sync()), f"{opened.name} is up to date."])
+
+
+def ioc(
+    sim: Annotated[Literal["fe", "carbon"], Option(help="The simulated specimen.")] = "fe",
+    port: Annotated[int, Option(envvar="EPICS_CA_SERVER_PORT", help="The Channel Access port.")] = 5064,
+    speed: Annotated[float | None, Option(metavar="TIMES", help="Run at this times real time.")] = None,
+) -> None:
+    """Serve the simulated beamline over Channel Access, on loopback, until Ctrl-C."""
+    from beamline_sim.ioc import serve
+
+    with suppress(KeyboardInterrupt):
+        serve(sim, port, speed)

@@ -1,0 +1,187 @@
+"""The options that several commands share, and the values that they stand for."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Option
+
+from beamline_analysis.data.errors import InputError
+from beamline_analysis.data.options import FITS
+
+if TYPE_CHECKING:
+    from beamline_analysis import AnalysisOptions, Library, Stack
+    from beamline_analysis.data.arrays import Array
+
+    from .. import Layout
+
+DEFAULT_ENERGIES = 16
+IN_MEMORY_BYTES = 1 << 30
+
+CatalogOption = Annotated[
+    str, Option(metavar="FOLDER|URI", envvar="BEAMLINE_PLUGIN_CATALOG", help="The Tiled catalog of scans.")
+]
+PickOption = Annotated[list[str] | None, Option(metavar="NAME", help="Use only this reference. Repeatable.")]
+LayoutOption = Annotated[
+    Path | None, Option(metavar="FILE.toml", help="A [layout] table, for scans that our plans did not take.")
+]
+SignalOption = Annotated[
+    Literal["transmission", "fluorescence", "absorbance"] | None,
+    Option(help="What the images are, where neither their source nor the data tells."),
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choosing:
+    """How to choose energies."""
+
+    n_energies: Annotated[
+        int | None, Option(metavar="N", help=f"Energies to take, anchors included.  [default: {DEFAULT_ENERGIES}]")
+    ] = None
+    candidates: Annotated[Path | None, Option(metavar="FILE", help="The energies of the full scan.")] = None
+    force: Annotated[list[float] | None, Option(metavar="EV", help="Always take this energy. Repeatable.")] = None
+    counts: Annotated[float, Option(metavar="N", help="Counts in a typical pixel, for `optimal`.")] = 1000.0
+
+    def arguments(self, signal: str | None, seed: int | None, full_ev: Any = None) -> dict[str, Any]:
+        """Return the keyword arguments that the functions of `beamline_analysis.selection` share."""
+        from beamline_analysis.formats import read_energies
+        from beamline_analysis.selection import Noise
+
+        counted: Any = None if signal == "absorbance" else signal
+        return {
+            "candidates": read_energies(self.candidates) if self.candidates else full_ev,
+            "forced": self.force or (),
+            "seed": seed or 0,
+            "noise": Noise(self.counts, counted),
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fitting:
+    """How to analyse. An option that is not given is as the run stored it, or else the default."""
+
+    references: Annotated[
+        list[Path] | None, Option(metavar="FILE|FOLDER", help="Reference spectra. Repeatable. Without any, NNMA alone.")
+    ] = None
+    pick: PickOption = None
+    signal: SignalOption = None
+    i0: Annotated[Path | None, Option("--i0", metavar="FILE", help="I0 against energy, in counts or kHz.")] = None
+    saturation: Annotated[float | None, Option(metavar="COUNTS", help="Mask readings at or above this.")] = None
+    align: Annotated[bool | None, Option("--align/--no-align", help="Correct drift.  [default: align]")] = None
+    align_channel: Annotated[str | None, Option(metavar="NAME", help="Measure drift on this channel.")] = None
+    fit: Annotated[str | None, Option(metavar="|".join(FITS), help="[default: pooled]")] = None
+    mpis_position: Annotated[float | None, Option(metavar="WEIGHT", help="Let MPIS use pixel position too.")] = None
+    components: Annotated[
+        int | None, Option(metavar="S", help="NNMA components; 0 for no NNMA.  [default: from the data]")
+    ] = None
+    sparseness: Annotated[float | None, Option(metavar="WEIGHT", help="NNMA's penalty on the maps' sum.")] = None
+    similarity: Annotated[float | None, Option(metavar="WEIGHT", help="NNMA's pull towards cluster spectra.")] = None
+    nnma_start: Annotated[Literal["clusters", "references", "random"] | None, Option(help="[default: clusters]")] = None
+    seed: Annotated[int | None, Option(metavar="N", help="Of everything random.  [default: 0]")] = None
+
+    def library(self, stored: "Library | None" = None) -> "Library | None":
+        """Read the references, or else take the `stored` ones."""
+        from beamline_analysis.formats import read_library
+
+        if self.references:
+            return read_library(*self.references, names=self.pick or None)
+        if self.pick and stored is None:
+            raise InputError("--pick chooses among references, but there are none; give --references")
+        return stored.pick(self.pick) if stored and self.pick else stored
+
+    def options(self, stored: "AnalysisOptions | None" = None) -> "AnalysisOptions":
+        """Return the options that were given, over the `stored` ones."""
+        from beamline_analysis import AnalysisOptions
+
+        return replace(stored or AnalysisOptions(), **self.changes())
+
+    def changes(self) -> dict[str, Any]:
+        """Return the options that were given."""
+        from beamline_analysis import AnalysisOptions
+        from beamline_analysis.formats import read_i0
+
+        given = {**vars(self), "i0": self.i0 and read_i0(self.i0)}
+        return {name: given[name] for name in AnalysisOptions.__dataclass_fields__ if given[name] is not None}
+
+    @property
+    def files(self) -> list[Path]:
+        """The files that were named."""
+        return [*(self.references or ()), *filter(None, [self.i0])]
+
+
+@dataclass(frozen=True, kw_only=True)
+class StackFiles:
+    """How to read a stack from files."""
+
+    stack_energies: Annotated[Path | None, Option(metavar="FILE", help="One energy for each frame of the file.")] = None
+    channel: Annotated[
+        list[str] | None, Option(metavar="NAME=FILE", help="Another image of the field, such as XRF. Repeatable.")
+    ] = None
+    detector: Annotated[str | None, Option(metavar="NAME|N", help="Which of the file's channels is the signal.")] = None
+    region: Annotated[str | None, Option(metavar="NAME|N", help="Which of the file's scanned regions.")] = None
+
+    def read(self, path: Path, signal: Any, on_disk: bool = False) -> "Stack":
+        """Read a stack and settle its signal. One that is large stays on disk, if its format allows."""
+        import numpy as np
+
+        from beamline_analysis.formats import open_stack, read_stack
+        from beamline_analysis.prepare.signal_kind import infer_signal
+
+        detector, region = (int(text) if text and text.isdecimal() else text for text in (self.detector, self.region))
+        stack = open_stack(path, self.stack_energies, channel=detector, region=region)
+        size_bytes = np.prod(stack.data.shape) * stack.data.dtype.itemsize
+        if not (isinstance(stack.data, np.ndarray) or on_disk or size_bytes > IN_MEMORY_BYTES):
+            stack = read_stack(path, self.stack_energies, channel=detector, region=region)
+        stack = replace(stack, channels={**stack.channels, **self.channels()}, signal=signal or stack.signal)
+        if stack.signal:
+            return stack
+        signal = infer_signal(stack)
+        return replace(stack, signal=signal, notes=(*stack.notes, f"The data looks like {signal}, and was taken so."))
+
+    def refuse_without_file(self) -> None:
+        """Refuse the options that only a stack file has a use for."""
+        for name in ("stack_energies", "detector", "region"):
+            if getattr(self, name):
+                raise InputError(f"--{name.replace('_', '-')} describes a stack file, and none is read; leave it out")
+
+    @property
+    def files(self) -> list[Path]:
+        """The files that were named."""
+        return [*filter(None, [self.stack_energies]), *self.channel_files().values()]
+
+    def channels(self) -> "dict[str, Array]":
+        """Read the channels."""
+        from beamline_analysis.formats import read_image
+
+        return {name: read_image(file) for name, file in self.channel_files().items()}
+
+    def channel_files(self) -> dict[str, Path]:
+        """Return the files of the channels, by name."""
+        pairs = [text.partition("=")[::2] for text in self.channel or ()]
+        for name, file in pairs:
+            if not name or not file:
+                raise InputError(f"--channel is {name or file!r}; give NAME=FILE, such as Cr=cr.tiff")
+        return {name: Path(file).expanduser() for name, file in pairs}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Showing:
+    """Where the results go."""
+
+    catalog: CatalogOption = "catalog"
+    out: Annotated[Path, Option(metavar="FOLDER", help="For result.h5, summary.json and report.png.")] = Path("results")
+    clusters: Annotated[Literal["distance", "angle"] | None, Option(help="Also run cluster analysis.")] = None
+    serve: Annotated[int | None, Option(metavar="PORT", help="Show a live web page, until Ctrl-C.")] = None
+    host: Annotated[str, Option(metavar="ADDRESS", help="Where the page listens.")] = "127.0.0.1"
+
+
+def read_layout(path: Path | None) -> "Layout | None":
+    """Read the [layout] table of a TOML file."""
+    from .. import Layout
+    from ..beamline_file import read_toml
+
+    if path is None:
+        return None
+    if not isinstance(table := read_toml(path).get("layout"), dict):
+        raise InputError(f"{path} has no [layout] table; add one")
+    return Layout.from_table(table)

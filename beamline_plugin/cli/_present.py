@@ -1,0 +1,78 @@
+"""What every analysing command does around its work: the page, the closing words and the exit code."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from beamline_analysis.data.errors import BeamlineError, InputError
+
+from ._options import Showing
+
+if TYPE_CHECKING:
+    from beamline_analysis import Snapshot
+
+    from .. import Status
+
+
+def say(lines: Iterable[str], prefix: str = "") -> None:
+    """Print lines that may hold names from files, as plain text."""
+    from ..views.captions import plain
+
+    for line in lines:
+        print(f"{prefix}{plain(line)}", flush=True)
+
+
+def check_out(folder: Path) -> None:
+    """Find out now, and not after a night of scanning, that the results cannot be written."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"--out is {folder}, but {nearest} is not a folder that can be written to; choose another")
+
+
+@contextmanager
+def page(get_status: Callable[[], "Status"], showing: Showing, linger: bool = True) -> Iterator[None]:
+    """Serve the page, if it was asked for, while the block runs and then until Ctrl-C."""
+    if showing.serve is None:
+        yield
+        return
+    from ..views.page import serve
+
+    with serve(get_status, showing.serve, showing.host) as served:
+        say([f"Live page: {served.url}"])
+        yield
+        if linger:
+            with suppress(KeyboardInterrupt):
+                say([f"The page stays at {served.url} until Ctrl-C."])
+                threading.Event().wait()
+
+
+def conclude(status: "Status", showing: Showing) -> None:
+    """Print the summary, and add the cluster analysis if it was asked for."""
+    from ..views.terminal import print_summary
+
+    print_summary(status)
+    if status.folder is None or status.snapshot is None:
+        stored = f", but the frames are stored; put the fault right and run `analyze {status.uid}`"
+        raise BeamlineError("there is no result" + (stored if status.uid and status.measured_ev else ""))
+    if status.snapshot.masked_fraction == 1:
+        raise BeamlineError("every reading is masked, so there is no map; check the detector, I0 and --saturation")
+    if showing.clusters:
+        _write_clusters(status.snapshot, status.folder, showing.clusters)
+    say([f"Results are in {status.folder}", *([f"Run uid: {status.uid}"] if status.uid else [])])
+
+
+def _write_clusters(snapshot: "Snapshot", folder: Path, by: Literal["distance", "angle"]) -> None:
+    import numpy as np
+
+    from beamline_analysis.components import cluster
+    from beamline_analysis.formats import write_tiff
+
+    from ..views.plots import write_clusters
+
+    found = cluster(np.array(snapshot.images), snapshot.options.components or None, by=by, seed=snapshot.options.seed)
+    pages = [found.labels, *found.maps]
+    write_tiff(folder / "clusters.tiff", pages, (len(pages), *found.labels.shape), snapshot.pixel_um)
+    write_clusters(folder / "clusters.png", found, snapshot.energy_ev, snapshot.pixel_um)

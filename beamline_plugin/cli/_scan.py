@@ -1,0 +1,145 @@
+"""`scan`: choose energies, take them, and analyse them as they come."""
+
+import logging
+import signal
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from beamline_analysis.data.errors import BeamlineError, InputError
+
+from ._options import Fitting, Showing
+from ._planning import Planning, cost_lines, on_the_frames
+from ._present import check_out, conclude, page, say
+from ._sources import BeamlineChoice
+
+if TYPE_CHECKING:
+    from beamline_sim import SimBeamline
+
+    from .. import Catalog, LiveAnalysis, Status
+
+_WATCHING_S = 30  # how long a simulated scan lasts when it is served and given no speed
+
+
+def scan(
+    *,
+    source: BeamlineChoice,
+    planning: Planning,
+    dry_run: Annotated[bool, Option("--dry-run", help="Check limits and print the cost. Nothing moves.")] = False,
+    resume: Annotated[str | None, Option(metavar="UID", help="Finish an interrupted stack.")] = None,
+    fitting: Fitting,
+    showing: Showing,
+) -> None:
+    """Scan at the energies that matter, with live phase maps."""
+    import beamline_plans as plans
+    import beamline_plugin as plugin  # whose names load on use, which spares a dry run the catalog's libraries
+
+    from ..views.terminal import show_progress
+    from . import _preflight as preflight
+
+    with ExitStack() as cleanup:
+        catalog = stored = None
+        if resume is not None:
+            catalog = cleanup.enter_context(plugin.open_catalog(showing.catalog, create=False))
+            stored = catalog.stack(resume)
+            source = source.or_stored(stored.start)
+        elif showing.serve is not None and not source.beamline:
+            source = replace(source, image=source.image or "fly")  # which shows each row as it comes
+        options = fitting.options(stored.options if stored else None)
+        beamline, sim, notes = source.connect(options.signal, options.seed)
+        library = fitting.library(stored.library if stored else sim.library if sim else None)
+        say(library.notes if library else ())
+
+        if stored is None:
+            selection = planning.select(beamline, library, options)
+            selection = on_the_frames(selection, sim) if sim and source.replay else selection
+            say(selection.warnings, "Warning: ")
+            cost = plans.dry_run(beamline, selection, survey=planning.method == "survey")
+        else:
+            progress = stored.progress()
+            left_ev = [ev for number, ev in enumerate(progress.stack.energies_ev) if number not in progress.frames]
+            if not left_ev:
+                raise InputError(f"run {stored.uid} has all its frames; use `analyze` for its result")
+            if planning != Planning():
+                say(["A resumed stack goes on with its own plan, so the options that choose energies are not used."])
+                planning = Planning()
+            cost = plans.dry_run(beamline, left_ev)
+        channels = {} if source.replay else source.channels()  # a replay hands them over with its images
+        preflight.check_fit(library, options, cost.energy_ev if stored is None else progress.stack.energies_ev)
+        preflight.check_images(beamline, options, channels)
+        if sim and options.i0 and source.image != "camera":
+            from ..simulated import expected_stack
+
+            preflight.check_i0_scale(expected_stack(sim, cost.energy_ev), options)
+        if dry_run:
+            say([*notes, *cost_lines(cost, planning)])
+            return
+        check_out(showing.out)
+        if sim and showing.serve is not None and source.speed is None:
+            sim.clock.speed = cost.time_s / _WATCHING_S
+
+        catalog = catalog or cleanup.enter_context(plugin.open_catalog(showing.catalog))
+        inputs = [*filter(None, [source.replay, planning.energies]), *source.files, *fitting.files]
+        live = plugin.LiveAnalysis(
+            library, options, out=showing.out, catalog=catalog, inputs=inputs, channels=channels, notes=notes
+        )
+        cleanup.enter_context(live)
+        md = {**live.md, **source.to_md(), "title": beamline.name}
+        if stored is None:
+            plan = partial(planning.plan, beamline, selection, live, md)
+        else:
+            devices = beamline.detectors, beamline.mono
+            plan = partial(plans.resume_stack, *devices, progress, live, setup=beamline.setup, md=md)
+        with page(lambda: live.status, showing):
+            with show_progress(lambda: live.status):
+                _run(plan, catalog, live)
+            conclude(live.status, showing)
+            say(_truth_lines(live.status, sim))
+
+
+def _run(plan: Callable[[], Any], catalog: "Catalog", live: "LiveAnalysis") -> None:
+    """Run a plan, and wait for its data to be stored and analysed, however it ends."""
+    from bluesky import RunEngine
+    from bluesky.utils import FailedStatus, RunEngineInterrupted
+
+    logging.getLogger("bluesky").addHandler(logging.NullHandler())  # or it prints each error before we do
+    # The engine trips harmlessly over a status that finishes after a pause cancelled the wait for it.
+    logging.getLogger("asyncio").addFilter(lambda record: "_status_object_completed" not in str(record.msg))
+    engine = RunEngine()
+    engine.subscribe(catalog.writer)  # the raw data comes first
+    engine.subscribe(live)
+
+    def stop(*_: object) -> None:
+        """Pause, since an exception in this thread would make the engine panic with the shutter open."""
+        if engine.state.can_pause:
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)  # `timeout` sends it twice
+            threading.Thread(target=engine.request_pause).start()
+
+    before = signal.signal(signal.SIGTERM, stop)
+    try:
+        engine(plan())
+    except (RunEngineInterrupted, KeyboardInterrupt, BeamlineError, FailedStatus, OSError) as error:
+        stopped = isinstance(error, RunEngineInterrupted | KeyboardInterrupt)
+        if engine.state == "paused":
+            engine.abort("stopped by the user")
+        live.close()
+        reason = error.__cause__ if isinstance(error, FailedStatus) and error.__cause__ else error
+        cause = "the scan was stopped" if stopped else "; ".join([str(reason), *getattr(error, "__notes__", ())])
+        hint = f". What was measured is kept; go on with --resume {live.status.uid}" if live.status.uid else ""
+        raise BeamlineError(f"{cause}{hint}") from error
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    live.close()
+    catalog.writer.flush()
+
+
+def _truth_lines(status: "Status", sim: "SimBeamline | None") -> list[str]:
+    if not (sim and sim.specimen and status.snapshot and (lcf := status.snapshot.lcf)):
+        return []
+    share, total = sim.specimen.match(lcf.dominant, lcf.phases), int(sim.specimen.matter.sum())
+    return [f"{round(share * total)} of {total} particle pixels ({share:.1%}) match the simulated specimen's truth."]

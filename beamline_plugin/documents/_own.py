@@ -1,0 +1,139 @@
+"""Frames out of a run of one of our plans."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from beamline_analysis.data.arrays import Array
+from beamline_analysis.data.errors import InputError
+from beamline_analysis.data.frames import Frame, FrameKey, Region
+from beamline_plans import metadata as keys
+from beamline_plans.metadata import StackMetadata
+
+from ._images import as_image
+from ._records import Record
+from .layout import Layout
+from .wire import Document
+
+_FRAME_KEYS = {
+    keys.FRAME_NUMBER,
+    keys.REQUESTED_EV,
+    keys.READBACK_EV,
+    keys.BEAM_OK,
+    keys.ELAPSED_S,
+    keys.IMAGE_RUN,
+    keys.REGION_ROWS,
+    keys.REGION_COLUMNS,
+}
+_PREVIEW_KEYS = {keys.FRAME_NUMBER, keys.REQUESTED_EV, keys.ROW_NUMBER, keys.ROW_VALUES}
+
+
+class OwnRun:
+    """Turns the records of one run into frames. Their keys name the stack, so a resumed run can retake a frame."""
+
+    def __init__(self, metadata: StackMetadata) -> None:
+        self.metadata = metadata
+        self.has_images = True
+        self._rows: tuple[float, Array] | None = None
+        # An inner run's image and the frame event that names it, by that run's uid, whichever came first.
+        self._inner_images: dict[str, Frame] = {}
+        self._inner_events: dict[str, Record] = {}
+
+    def inner_layout(self, start: Document, layout: Layout | None) -> Layout:
+        """Return how to read a run that the image plan opened: by default as a grid scan, or as one whole image."""
+        named, energy = self.metadata, f"start.{keys.INNER_KEY}.{keys.REQUESTED_EV}"
+        if layout is None:
+            table = {"image_key": named.image_key, "i0_key": named.i0_key, "channel_keys": named.channel_keys}
+            preset = "pystxm" if "shape" in start else None
+            layout = Layout.from_table({**table, "preset": preset, "energy": energy, "signal": None})
+        return replace(layout, run="energy", energy=energy, energy_unit="eV", readback=None)
+
+    def add_inner(self, image: Frame) -> Iterator[Frame]:
+        """Take the image of an inner run that has ended, and yield its frame if that has been named."""
+        self._inner_images = {image.key.run: image}
+        if record := self._inner_events.pop(image.key.run, None):
+            yield self._joined(record, image)
+
+    def wanted(self, descriptor: Document) -> set[str]:
+        """Return the data keys of a stream that frames and previews are made of."""
+        if descriptor["name"] == keys.PREVIEW_STREAM:
+            return _PREVIEW_KEYS
+        if descriptor["name"] not in (keys.FRAME_STREAM, keys.PARTIAL_STREAM):
+            return set()
+        named = self.metadata
+        images = {named.image_key, named.i0_key, named.flat_key, named.dark_key, *named.channel_keys.values()}
+        return _FRAME_KEYS | {key for key in images if key}
+
+    def add(self, record: Record) -> Iterator[Frame]:
+        """Take a record, and yield its frame unless that was spoiled."""
+        if record.stream == keys.PREVIEW_STREAM:
+            self._add_row(record.data)
+            return
+        self._rows = None
+        if not record.data.get(keys.BEAM_OK, 1):
+            return
+        if (uid := record.data.get(keys.IMAGE_RUN)) is None:
+            yield self._frame(record)
+        elif uid in self._inner_images:
+            yield self._joined(record, self._inner_images[uid])
+        else:
+            self._inner_events[uid] = record
+
+    def finish(self) -> Iterator[Frame]:
+        """Yield nothing, since an event is a whole frame, but complain of any inner run that gave no image."""
+        for uid in self._inner_events:
+            raise InputError(f"run {uid[:8]} gave no image {self.metadata.image_key!r}; give its layout")
+        yield from ()
+
+    def preview(self) -> tuple[float, Array] | None:
+        """Return the energy and the rows so far of an unfinished image."""
+        return self._rows
+
+    def _add_row(self, data: Document) -> None:
+        values, row, shape = np.asarray(data[keys.ROW_VALUES]), int(data[keys.ROW_NUMBER]), self.metadata.shape
+        if shape is None:
+            return
+        energy_ev = float(data[keys.REQUESTED_EV])
+        if self._rows is None or self._rows[0] != energy_ev:
+            self._rows = energy_ev, np.full(shape, np.nan, np.float32)
+        self._rows[1][row, : values.size] = values
+
+    def _joined(self, record: Record, image: Frame) -> Frame:
+        frame = self._frame(replace(record, data={**record.data, self.metadata.image_key: image.data}))
+        return replace(
+            frame,
+            signal=frame.signal or image.signal,
+            i0=frame.i0 if image.i0 is None else image.i0,
+            flat=frame.flat if image.flat is None else image.flat,
+            dark=frame.dark if image.dark is None else image.dark,
+            pixel_um=frame.pixel_um or image.pixel_um,
+            channels={**frame.channels, **image.channels},
+        )
+
+    def _frame(self, record: Record) -> Frame:
+        named = self.metadata
+        data = {key: _unflattened(value, named.shape) for key, value in record.data.items()}
+        i0, flat, dark = (data.get(key or "") for key in (named.i0_key, named.flat_key, named.dark_key))
+        lines = [np.asarray(data[key], int) for key in (keys.REGION_ROWS, keys.REGION_COLUMNS) if key in data]
+        return Frame(
+            FrameKey(named.stack_id, record.stream, int(data[keys.FRAME_NUMBER])),
+            float(data[keys.REQUESTED_EV]),
+            float(data[keys.READBACK_EV]),
+            as_image(data[named.image_key]),
+            signal=named.signal,
+            i0=None if i0 is None else as_image(i0) if np.ndim(i0) > 1 else float(np.mean(i0)),
+            flat=None if flat is None else as_image(flat),
+            dark=None if dark is None else as_image(dark),
+            dwell_s=named.dwell_s,
+            pixel_um=named.pixel_um,
+            channels={name: as_image(data[key]) for name, key in named.channel_keys.items() if key in data},
+            region=Region(*lines) if lines else None,
+        )
+
+
+def _unflattened(value: Any, shape: tuple[int, int] | None) -> Any:
+    """Give an image that came flat, as an EPICS waveform does, its rows."""
+    return np.reshape(value, shape) if shape and np.shape(value) == (prod(shape),) else value

@@ -1,0 +1,58 @@
+"""Where the threads of a live analysis post their news, and views read it."""
+
+import logging
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+from ..status import Status
+from ._stack_analysis import StackAnalysis
+
+logger = logging.getLogger(__name__)
+
+
+class Board:
+    """Joins the state of each stack's scan with its results. `status` is that of the stack being measured."""
+
+    def __init__(self) -> None:
+        self.status = Status(measured_fraction=0.0)
+        self.listeners: list[Callable[[Status], object]] = []
+        self._scans: WeakKeyDictionary[StackAnalysis, Status] = WeakKeyDictionary()
+        self._shown: StackAnalysis | None = None
+        self._faults: tuple[str, ...] = ()
+        self._lock = threading.RLock()
+
+    def post_scan(self, stack: StackAnalysis, scan: Status, show: bool) -> None:
+        """Post how a stack's scan stands, and with `show` turn to that stack."""
+        with self._lock:
+            self._scans[stack] = scan
+            self._shown = stack if show else self._shown
+            self.post(stack)
+
+    def post_end(self, stack: StackAnalysis, finishing: Status, ended: Status) -> None:
+        """Post the final result, and the end of the stack unless it has been resumed meanwhile."""
+        with self._lock:
+            if self._scans[stack] is finishing:
+                self._scans[stack] = ended
+            self.post(stack)
+
+    def post_faults(self, faults: tuple[str, ...]) -> None:
+        """Post the problems that belong to no one stack, if they have changed."""
+        with self._lock:
+            if faults != self._faults:
+                self._faults = faults
+                self.post(self._shown)
+
+    def post(self, stack: StackAnalysis | None) -> None:
+        """Post a stack's newest results."""
+        with self._lock:
+            status = stack.over(self._scans[stack]) if stack else Status(measured_fraction=0.0)
+            status = replace(status, problems=tuple(dict.fromkeys((*status.problems, *self._faults))))
+            if stack is self._shown:
+                self.status = status
+            for listener in tuple(self.listeners):
+                try:
+                    listener(status)
+                except Exception:
+                    logger.exception("A listener of the live analysis failed")

@@ -1,0 +1,97 @@
+"""The thread that takes every frame, and solves only for the newest state."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from typing import TypeVar
+
+from beamline_analysis.data.frames import Frame
+
+from .._threads import Worker
+from ..status import Status
+from ._backlog import Backlog, size_of
+from ._board import Board
+from ._stack_analysis import StackAnalysis
+
+T = TypeVar("T")
+
+BACKLOG_BYTES = 128 << 20
+# Under a flood of frames the maps still move on this often.
+_FLOOD_S = 1.0
+# The final pass may take this many times longer than a live step before it counts as stalled.
+_FINAL_PATIENCE = 10
+
+
+class Solving:
+    """Runs the analyses' steps in order, off the threads that read documents."""
+
+    def __init__(self, board: Board, patience_s: float) -> None:
+        self.worker = Worker("analysis", self._step)
+        self._board, self._patience_s = board, patience_s
+        self._tasks: deque[Callable[[], object]] = deque()
+        self._frames: Backlog[Frame] = Backlog(BACKLOG_BYTES)
+        self._stale: dict[StackAnalysis, float] = {}  # and since when
+        self._is_final = False
+
+    @property
+    def is_stalled(self) -> bool:
+        """Whether one step has taken too long."""
+        return self.worker.busy_s > self._patience_s * (_FINAL_PATIENCE if self._is_final else 1)
+
+    def add(self, stack: StackAnalysis, frame: Frame) -> None:
+        """Queue a frame."""
+        self._frames.put(frame, size_of(vars(frame)))
+        self._then(partial(self._add, stack))
+
+    def finish(self, stack: StackAnalysis, finishing: Status, ended: Status) -> None:
+        """Queue the final pass of a stack whose scan stands at `finishing`, and will then stand at `ended`."""
+        self._then(partial(self._finish, stack, finishing, ended))
+
+    def release(self, stack: StackAnalysis) -> None:
+        """Queue the release of an ended stack's frames."""
+        self._then(stack.close)
+
+    def answer(self, stack: StackAnalysis, question: Callable[[StackAnalysis], T], future: Future[T]) -> None:
+        """Queue a question about every frame so far."""
+        self._then(partial(self._answer, stack, question, future))
+
+    def _then(self, task: Callable[[], object]) -> None:
+        self._tasks.append(task)
+        self.worker.wake()
+
+    def _step(self) -> float | None:
+        self._is_final = False
+        for stack, since in self._stale.items():
+            if not self._tasks or time.monotonic() - since > _FLOOD_S:
+                self._solve(stack)
+                return 0
+        if not self._tasks:
+            return None
+        self._tasks.popleft()()
+        return 0
+
+    def _add(self, stack: StackAnalysis) -> None:
+        stack.add(self._frames.get())
+        self._stale.setdefault(stack, time.monotonic())
+
+    def _solve(self, stack: StackAnalysis) -> None:
+        self._stale.pop(stack, None)
+        stack.solve()
+        self._board.post(stack)
+
+    def _finish(self, stack: StackAnalysis, finishing: Status, ended: Status) -> None:
+        self._is_final = True
+        self._stale.pop(stack, None)
+        stack.finish(ended)
+        self._board.post_end(stack, finishing, ended)
+
+    def _answer(self, stack: StackAnalysis, question: Callable[[StackAnalysis], T], future: Future[T]) -> None:
+        if stack in self._stale:
+            self._solve(stack)
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(question(stack))
+            except Exception as error:  # noqa: BLE001  # the plan that asked decides what to do
+                future.set_exception(error)

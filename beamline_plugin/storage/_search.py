@@ -1,0 +1,62 @@
+"""Finding runs, and the other runs of their stacks."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from tiled.queries import Contains, Key, Like
+
+from beamline_analysis.data.errors import InputError
+from beamline_plans.metadata import INNER_KEY, START_KEY
+
+from ..documents.layout import Layout, look_up
+
+
+def find_run(runs: Any, uid: str) -> Any:
+    """Return the run with this uid, or the only one whose uid begins so."""
+    # "%" and "_" are wildcards to the server.
+    matches = runs.search(Like("start.uid", f"{uid}%")).values() if runs is not None and uid else []
+    found = [run for run in matches if uid_of(run).startswith(uid)]
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise InputError(f"{len(found)} runs have a uid that begins with {uid!r}; give more of it")
+    raise InputError(f"the catalog has no run {uid!r}; check the uid and the catalog")
+
+
+def find_result(results: Any, uid: str) -> Any:
+    """Return the newest saved result that a run is a part of, or None."""
+    found = list(results.search(Contains("runs", uid)).values()) if results is not None else []
+    return max(found, key=lambda result: result.metadata["time"], default=None)
+
+
+def own_runs(runs: Any, stack_id: str) -> list[Any]:
+    """Return the runs of one of our stacks, with those that its image plan opened."""
+    if runs is None:
+        return []
+    outer = list(runs.search(Key(f"start.{START_KEY}.stack_id") == stack_id).values())
+    inner = [runs.search(Key(f"start.{INNER_KEY}.run") == uid_of(run)).values() for run in outer]
+    return by_time([*outer, *(run for group in inner for run in group)])
+
+
+def foreign_runs(runs: Any, run: Any, layout: Layout | None) -> list[Any]:
+    """Return the runs that share a run's stack id and shape, or that are nested in it."""
+    start, stop = run.metadata["start"], run.metadata.get("stop")
+    if layout is None or layout.run == "stack":
+        return [run]
+    if not layout.accepts(start):
+        later = runs.search(Key("start.time") >= start["time"])
+        return by_time((later.search(Key("start.time") <= stop["time"]) if stop else later).values())
+    if (stack_id := look_up(start, layout.stack_id)) is None:
+        return [run]
+    same = runs.search(Key(layout.stack_id) == stack_id).values()
+    return by_time(other for other in same if layout.image_shape(other.metadata["start"]) == layout.image_shape(start))
+
+
+def by_time(runs: Iterable[Any]) -> list[Any]:
+    """Sort runs by their start."""
+    return sorted(runs, key=lambda run: run.metadata["start"]["time"])
+
+
+def uid_of(run: Any) -> str:
+    """Return a run's uid."""
+    return str(run.metadata["start"]["uid"])

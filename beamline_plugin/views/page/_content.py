@@ -1,0 +1,102 @@
+"""What the page shows for a status, made once however many browsers are watching."""
+
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from ...status import Status
+from .. import captions
+from .._charts import Chart, component_chart, reference_chart
+from .._colours import PALETTE
+from .._scene import Scene, Tile, compose, newest_tile, preview_scene
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+# The phases, the NNMA components, and some room for other maps and the newest image.
+MAX_TILES = 2 * len(PALETTE) + 6
+
+TEMPLATES = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined)
+TEMPLATES.globals["captions"] = captions
+FRAGMENTS: Any = TEMPLATES.get_template("fragments.html").module
+
+
+@dataclass(frozen=True, eq=False)
+class Content:
+    """The pictures, charts and text of the page. A part that has not changed is the same object as before."""
+
+    status: Status
+    scene: Scene | None
+    tiles: tuple[Tile, ...]
+    references: Chart
+    components: Chart | None
+    html: dict[str, str]
+
+
+class Studio:
+    """Renders the newest status when a browser asks for it, and so nothing while nobody watches."""
+
+    def __init__(self, get_status: Callable[[], Status]) -> None:
+        self._get_status = get_status
+        self._made: dict[str, tuple[tuple[object, ...], Any]] = {}
+
+    def content(self) -> Content:
+        """Return the content for the newest status."""
+        status = self._get_status()
+        return self._once("content", lambda: self._try(status), status)
+
+    def _try(self, status: Status) -> Content:
+        """Say so when the maps cannot be drawn: a page that stood still would pass for a scan that did."""
+        try:
+            return self._render(status)
+        except Exception as error:
+            logger.exception("The live page could not be drawn; the scan goes on.")
+            problems = (*status.warnings, f"The maps could not be drawn: {error}")
+            return self._render(replace(status, snapshot=None, preview=None, problems=problems))
+
+    def _once(self, name: str, make: Callable[[], T], *sources: object) -> T:
+        """Make a part again only when one of its sources is another object."""
+        if name not in self._made or any(a is not b for a, b in zip(sources, self._made[name][0], strict=True)):
+            self._made[name] = sources, make()
+        part: T = self._made[name][1]
+        return part
+
+    def _render(self, status: Status) -> Content:
+        snapshot = status.snapshot
+        scene = self._once("scene", lambda: compose(snapshot), snapshot)
+        tiles: tuple[Tile, ...] = ()
+        if scene:
+            newest = self._once("newest", lambda: newest_tile(status), snapshot, status.preview)
+            tiles = (*scene.phases, *scene.components, *scene.checks, *filter(None, [newest]))[:MAX_TILES]
+        energies = status.measured_ev, status.current_ev, status.coming_ev, status.state, status.library
+        references = self._once("references", lambda: reference_chart(status, scene), snapshot, *energies)
+        components = self._once("components", lambda: component_chart(snapshot), snapshot)
+        shown = scene or preview_scene(status)
+        html = {
+            "header": FRAGMENTS.header(status),
+            "warnings": FRAGMENTS.warnings(status),
+            "footer": FRAGMENTS.footer(status),
+            "layout": FRAGMENTS.layout(shown, len(tiles), _columns(len(tiles), scene.field.aspect) if scene else 1),
+            "map-title": FRAGMENTS.map_title(shown, status),
+            "legend": FRAGMENTS.legend(shown),
+            "references-title": FRAGMENTS.chart_title(references),
+            "components-title": FRAGMENTS.chart_title(components),
+        }
+        for index in range(MAX_TILES):
+            html[f"tile-{index}"] = FRAGMENTS.tile(tiles[index]) if index < len(tiles) else ""
+        return Content(status, shown, tiles, references, components, html)
+
+
+def _columns(n_tiles: int, aspect: float) -> int:
+    """Return the number of columns that makes the small maps largest."""
+
+    def width(columns: int) -> float:
+        # In units of the panel's width, its height is about 1.55 and a map's two captions take 0.11.
+        return min(1 / columns, (1.55 / math.ceil(n_tiles / columns) - 0.11) * aspect)
+
+    return max(range(1, n_tiles + 1), key=width, default=1)

@@ -1,0 +1,152 @@
+"""The page's Bokeh plots. They hold no text of the user's, which Bokeh would read as TeX between dollar signs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from bokeh import models
+from bokeh.models.glyphs import Patches  # To mypy, `models.Patches` is an alias of another meaning.
+
+from beamline_analysis.data.arrays import Array
+
+from .._charts import Chart, Curve
+
+_TEXT, _MUTED, _FAINT, _PANEL = "#E8EBF0", "#98A2B3", "#414A5A", "#171B23"
+_SHORT_NUMBER = "const x = +tick.toPrecision(4); return x && Math.abs(x) < 0.001 ? x.toExponential() : `${x}`"
+_BARE: dict[str, Any] = {
+    "sizing_mode": "stretch_both",
+    "toolbar_location": None,
+    "context_menu": None,
+    "background_fill_color": None,
+    "border_fill_color": None,
+    "outline_line_color": None,
+}
+
+
+class MapPanel:
+    """A picture over the unit square. Panels that share their ranges zoom together; a drag pans all but the `large`."""
+
+    def __init__(
+        self, name: str, ranges: Sequence[models.Range1d], outline: models.ColumnDataSource, large: bool = False
+    ) -> None:
+        self.plot = models.Plot(name=name, x_range=ranges[0], y_range=ranges[1], min_border=0, **_BARE)
+        self._source = models.ColumnDataSource({"image": []})
+        self._picture: Array | None = None
+        self.plot.add_glyph(self._source, models.ImageRGBA(image="image", x=0, y=0, dw=1, dh=1))
+        for colour, width in (("black", 4), ("white", 2)):
+            box = models.Quad(fill_color=None, line_color=colour, line_width=width)
+            self.plot.add_glyph(outline, box)
+        # A box tool needs something to select; the server reads only the box.
+        nothing = self.plot.add_glyph(models.ColumnDataSource({"x": [], "y": []}), models.Scatter())
+        drag = models.BoxSelectTool(renderers=[nothing]) if large else models.PanTool()
+        zoom = models.WheelZoomTool(maintain_focus=False)
+        self.plot.toolbar = models.Toolbar(tools=[drag, zoom], active_drag=drag, active_scroll=zoom)
+
+    def show(self, picture: Array | None) -> None:
+        """Send a picture, unless the browser has it already."""
+        if picture is not self._picture:
+            self._picture = picture
+            self._source.data = {"image": [] if picture is None else [picture.view(np.uint32)[..., 0]]}
+
+
+class ChartPanel:
+    """A `Chart`."""
+
+    def __init__(self, name: str) -> None:
+        self._x_range, self._y_range = models.Range1d(), models.Range1d()
+        self.plot = models.Plot(name=name, x_range=self._x_range, y_range=self._y_range, min_border=6, **_BARE)
+        self.plot.min_border_right = 14
+        self._chart: Chart | None = None
+        self._y_axis = _axis("", 3)
+        self._y_axis.update(formatter=models.CustomJSTickFormatter(code=_SHORT_NUMBER))
+        self.plot.add_layout(_axis("energy (eV)", 4), "below")
+        self.plot.add_layout(self._y_axis, "left")
+        glyphs = {
+            "areas": Patches(fill_color="colour", fill_alpha=0.16, line_color=None),
+            "lines": models.MultiLine(line_color="colour", line_width="width", line_join="round"),
+            "dots": models.Scatter(marker="marker", size="size", fill_color="fill", line_color="colour"),
+            "labels": models.Text(text_color=_TEXT, text_font_size="12px", text_baseline="middle", x_offset=7),
+        }
+        empty = _columns(Chart("", "", []))
+        self._sources = {kind: models.ColumnDataSource(empty[kind], name=f"{name}-{kind}") for kind in glyphs}
+        for kind, glyph in glyphs.items():
+            self.plot.add_glyph(self._sources[kind], glyph)
+
+    def show(self, chart: Chart | None) -> None:
+        """Send a chart, unless the browser has it already."""
+        if chart is None or chart is self._chart:
+            return
+        self._chart = chart
+        for span, (start, end) in zip((self._x_range, self._y_range), chart.limits(), strict=True):
+            span.update(start=start, end=end)
+        self._y_axis.update(axis_label=chart.y_label, visible=bool(chart.y_label))
+        for kind, columns in _columns(chart).items():
+            source = self._sources[kind]
+            if any(map(len, (*columns.values(), *source.data.values()))):  # Even an empty table costs a message.
+                source.data = columns
+
+
+def _axis(label: str, n_ticks: int) -> models.LinearAxis:
+    return models.LinearAxis(
+        axis_label=label,
+        ticker=models.BasicTicker(desired_num_ticks=n_ticks, num_minor_ticks=0),
+        axis_line_color=_FAINT,
+        major_tick_line_color=_FAINT,
+        major_tick_in=0,
+        major_label_text_color=_MUTED,
+        axis_label_text_color=_MUTED,
+        axis_label_text_font_size="11px",
+        axis_label_text_font_style="normal",
+        axis_label_standoff=3,
+    )
+
+
+def _table(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> dict[str, Any]:
+    return {name: [row[index] for row in rows] for index, name in enumerate(names)}
+
+
+def _stroke(curve: Curve) -> tuple[str, float]:
+    return (
+        (curve.colour or _FAINT, 1) if curve.style == "faint" else (curve.colour, 2) if curve.colour else (_TEXT, 1.3)
+    )
+
+
+def _area(curve: Curve) -> tuple[Array, Array, str]:
+    xs, ys = curve.energy_ev, np.nan_to_num(curve.values, nan=curve.floor or 0.0)
+    return np.r_[xs[0], xs, xs[-1]], np.r_[curve.floor, ys, curve.floor], curve.colour or _TEXT
+
+
+def _joined(lines: Sequence[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
+    """Join the lines that look alike, with NaN between them, since each array costs two websocket frames."""
+    looks: dict[tuple[Any, ...], list[Array]] = {}
+    for xs, ys, *look in lines:
+        looks.setdefault(tuple(look), []).extend([np.array([xs, ys], dtype=float), np.full((2, 1), np.nan)])
+    return [(*np.hstack(parts[:-1]), *look) for look, parts in looks.items()]
+
+
+def _columns(chart: Chart) -> dict[str, dict[str, Any]]:
+    _, (low, high) = chart.limits()
+    foot = low + 0.045 * (high - low)
+    lines: list[tuple[Any, ...]] = []
+    dots: list[tuple[Any, ...]] = []
+    for kind, energies in chart.marks.items():
+        marker, size = ("triangle", 11.0) if kind == "current" else ("circle", 5.0 if len(energies) < 40 else 2.0)
+        dots += [(energy, foot, marker, size, _PANEL if kind == "coming" else _TEXT, _TEXT) for energy in energies]
+        if kind == "current" or len(energies) < 40:
+            lines += [([energy] * 2, [foot, high], _TEXT if kind == "current" else "#2A313D", 1) for energy in energies]
+    dots.sort(key=lambda dot: dot[2] == "triangle")  # The current energy stays on top of its neighbours.
+    for curve in chart.curves:
+        colour, size = curve.colour or _TEXT, 4.5 if len(curve.values) < 40 else 2
+        if curve.style == "dots":
+            points = zip(curve.energy_ev.tolist(), curve.values.tolist(), strict=True)
+            dots += [(x, y, "circle", size, colour, colour) for x, y in points]
+        else:
+            lines.append((curve.energy_ev, curve.values, *_stroke(curve)))
+    labels = [(*curve.label_at, curve.label) for curve in chart.curves if curve.label]
+    areas = [_area(curve) for curve in chart.curves if curve.floor is not None]
+    return {
+        "areas": _table(("xs", "ys", "colour"), _joined(areas)),
+        "lines": _table(("xs", "ys", "colour", "width"), _joined(lines)),
+        "dots": _table(("x", "y", "marker", "size", "fill", "colour"), dots),
+        "labels": _table(("x", "y", "text"), labels),
+    }

@@ -1,0 +1,139 @@
+"""One browser's copy of the page."""
+
+import asyncio
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from bokeh import events, models
+from bokeh.document import Document
+
+from beamline_analysis.data.snapshot import Snapshot
+
+from .. import captions
+from .._charts import Chart, mean_chart, place_chart
+from ._content import FRAGMENTS, MAX_TILES, TEMPLATES, Content, Studio
+from ._panels import ChartPanel, MapPanel
+
+_POLL_MS = 40
+
+
+class Session:
+    """Keeps a document up with the studio, at the pace at which its browser paints.
+
+    Each update is numbered, and the next waits for the browser's receipt. So a slow browser skips states, and one that
+    is stalled or hidden is sent nothing.
+    """
+
+    def __init__(self, document: Document, studio: Studio) -> None:
+        self._document, self._studio = document, studio
+        self._sent = 0
+        self._content: Content | None = None
+        self._html: dict[str, str] = {}
+        self._place: tuple[slice, slice] | None = None
+        self._plotted: tuple[Snapshot | None, tuple[slice, slice] | None] = (None, None)
+        self._reading: asyncio.Future[Chart] | None = None
+        self._spectrum: Chart | None = None
+
+        self._ranges: list[Any] = [models.Range1d(start=0, end=1, bounds=(0, 1), min_interval=0.02) for _ in "xy"]
+        self._outline = models.ColumnDataSource(_outline([]))
+        self._map = MapPanel("map", self._ranges, self._outline, large=True)
+        self._tiles = [MapPanel(f"tile{index}", self._ranges, self._outline) for index in range(MAX_TILES)]
+        self._charts = {name: ChartPanel(name) for name in ("references", "spectrum", "components")}
+        self._board = models.ColumnDataSource(name="board")
+        with document.models.freeze():  # Otherwise each new root has Bokeh walk every model again.
+            self._assemble()
+        self._update()
+        document.add_periodic_callback(self._poll, _POLL_MS)
+
+    def _assemble(self) -> None:
+        document, ranges = self._document, {"ranges": self._ranges}
+        reset = models.CustomJS(args=ranges, code="for (const range of ranges) range.setv({start: 0, end: 1})")
+        self._map.plot.on_event(events.SelectionGeometry, self._on_box)
+        for panel in (self._map, *self._tiles):
+            panel.plot.on_event(events.Tap, self._on_tap)
+            panel.plot.on_event(events.DoubleTap, self._unpick)
+            panel.plot.js_on_event(events.DoubleTap, reset)
+            document.add_root(panel.plot)
+        for root in (*(chart.plot for chart in self._charts.values()), self._board):
+            document.add_root(root)
+
+        paste = models.CustomJS(args={"board": self._board}, code="window.paste(board)")
+        self._board.js_on_change("data", paste)
+        document.js_on_event(events.DocumentReady, paste)
+        document.js_on_event(events.ConnectionLost, models.CustomJS(code="window.goOffline()"))
+        document.config.update(reconnect_session=False, notify_connection_status=False, notifications=None)
+        document.template = TEMPLATES.get_template("page.html")
+        document.template_variables["n_tiles"] = MAX_TILES
+
+    def _poll(self) -> None:
+        if self._board.tags == [self._sent]:
+            self._update()
+
+    def _update(self) -> None:
+        content = self._studio.content()
+        spectrum = self._read_spectrum(content.status.snapshot)
+        html = {**content.html, "spectrum-title": FRAGMENTS.chart_title(spectrum), "scale": self._scale_bar(content)}
+        if content is self._content and spectrum is self._spectrum and html == self._html:
+            return
+        self._content, self._spectrum, self._html = content, spectrum, html
+        self._map.show(content.scene.picture if content.scene else None)
+        for index, panel in enumerate(self._tiles):
+            panel.show(content.tiles[index].picture if index < len(content.tiles) else None)
+        self._charts["references"].show(content.references)
+        self._charts["spectrum"].show(spectrum)
+        self._charts["components"].show(content.components)
+        self._document.title = f"{captions.title(content.status)}: {content.status.state}"
+        self._sent += 1
+        self._board.data = {"id": list(html), "html": list(map(str, html.values())), "number": [self._sent] * len(html)}
+
+    def _read_spectrum(self, snapshot: Snapshot | None) -> Chart | None:
+        """Return the newest spectrum. That of a place is read from every image, so the maps don't wait for it."""
+        if snapshot is None or not len(snapshot.images):
+            self._plotted = (None, None)
+            return None
+        if self._reading is not None:
+            if not self._reading.done():
+                return self._spectrum
+            reading, self._reading = self._reading, None
+            return reading.result()
+        if self._plotted == (snapshot, self._place):
+            return self._spectrum
+        self._plotted = (snapshot, self._place)
+        if self._place is None:
+            return mean_chart(snapshot) if snapshot.library else None  # Without references, the first chart is this.
+        self._reading = asyncio.get_running_loop().run_in_executor(None, place_chart, snapshot, *self._place)
+        return self._spectrum
+
+    def _scale_bar(self, content: Content) -> str:
+        if content.scene is None:
+            return ""
+        field, zoom = content.scene.field, self._ranges[0].end - self._ranges[0].start
+        return str(FRAGMENTS.scale_bar(*field.scale_bar(zoom * field.shape[1])))
+
+    def _on_tap(self, event: Any) -> None:
+        self._pick([event.x] * 2, [event.y] * 2)
+
+    def _on_box(self, event: Any) -> None:
+        if event.final and (box := event.geometry)["type"] == "rect":
+            self._pick([box["x0"], box["x1"]], [box["y0"], box["y1"]])
+
+    def _pick(self, xs: Sequence[float], ys: Sequence[float]) -> None:
+        if self._content and self._content.scene:
+            height, width = self._content.scene.field.shape
+            rows, columns = self._place = _pixels(ys, height), _pixels(xs, width)
+            edges = columns.start / width, columns.stop / width, rows.start / height, rows.stop / height
+            self._outline.data = _outline(edges)
+
+    def _unpick(self) -> None:
+        self._place, self._outline.data = None, _outline([])
+
+
+def _pixels(ends: Sequence[float], size: int) -> slice:
+    """Return the pixels that a stretch of the unit square touches."""
+    first, last = (min(max(math.floor(end * size), 0), size - 1) for end in sorted(ends))
+    return slice(first, last + 1)
+
+
+def _outline(edges: Sequence[float]) -> dict[str, Any]:
+    return {name: list(edges[index : index + 1]) for index, name in enumerate(("left", "right", "bottom", "top"))}

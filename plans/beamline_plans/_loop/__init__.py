@@ -1,0 +1,1 @@
+"""The one loop over a stack's frames, which every plan runs."""

@@ -1,0 +1,223 @@
+"""One run of a stack, and the taking of each frame in it."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext, suppress
+from functools import partial
+from typing import Any
+
+import bluesky.plan_stubs as bps
+import bluesky.preprocessors as bpp
+import numpy as np
+from bluesky.protocols import Readable
+from bluesky.utils import MsgGenerator
+
+from beamline_analysis.data.errors import InputError
+from beamline_analysis.data.frames import Region
+
+from .. import metadata as keys
+from .._setup import Setup
+from .._steps.events import Events
+from .._steps.interruptions import Interruptions
+from .._steps.moves import ScanError, is_out_of_reach, move, name_of, with_timeout
+from .._steps.nesting import nested
+from .._steps.staging import Staging
+from ..imaging.shot import Hook, Image, Shot
+
+logger = logging.getLogger(__name__)
+
+_MAX_RETAKES = 10
+
+
+class Acquisition:
+    """The run of one stack. The plans are loops over `frame`, and a beamline can write its own.
+
+    Parameters
+    ----------
+    detectors : sequence of Readable
+    mono : Movable and Readable
+    setup : Setup
+    stack : StackMetadata
+    """
+
+    def __init__(self, detectors: Sequence[Readable[Any]], mono: Any, setup: Setup, stack: keys.StackMetadata) -> None:
+        self.detectors, self.mono, self.setup, self.stack = list(detectors), mono, setup, stack
+        self.interruptions = Interruptions(self._shut_now)
+        self.events = Events(self.interruptions)
+        self._staging = Staging([] if setup.stub.stages_detectors else detectors)
+        self._uid = ""
+        self._began = 0.0
+        self._offset_um = np.zeros(2)
+        self._beam_was_lost = False
+
+    def run(self, loop: Callable[[], MsgGenerator[Any]], md: Mapping[str, Any]) -> MsgGenerator[str]:
+        """Stage, open the run, run `loop()`, and close the shutter whatever happens. Return the run's uid."""
+
+        def opened() -> MsgGenerator[None]:
+            self._began = self.setup.clock.now()
+            if (shutter := self.setup.shutter) is not None:
+                yield from move(shutter.device, shutter.closed, self.setup.timeout_s)
+            yield from bpp.contingency_wrapper(loop(), except_plan=self._shut_after)
+
+        def note_uid(name: str, start: Mapping[str, Any]) -> None:
+            self._uid = self._uid or start["uid"]
+
+        motors = [name_of(motor) for motor in (self.mono, *self.setup.stub.motors())]
+        start = {
+            "detectors": [name_of(detector) for detector in self.detectors],
+            "motors": motors,
+            "num_points": len(self.stack.energies_ev),
+            "hints": {"dimensions": [([keys.READBACK_EV], keys.FRAME_STREAM)]},
+            **self.stack.to_start(),
+            **md,
+        }
+        plan = self._staging.around(bpp.run_wrapper(opened(), md=start))
+        yield from self.interruptions.watch(bpp.subs_wrapper(plan, {"start": [note_uid], "all": [self.events]}))
+        return self._uid
+
+    def frame(self, number: int, energy_ev: float, region: Region | None = None) -> MsgGenerator[None]:
+        """Take and store one good frame, however often the beam drops or the scan is paused.
+
+        Parameters
+        ----------
+        number : int
+            The frame's place in its stream.
+        energy_ev : float
+        region : Region, optional
+            The rows and columns of a partial frame.
+        """
+        setup, n_spoiled = self.setup, 0
+        while True:
+            yield from bps.checkpoint()
+            shot = self._shot(int(number), float(energy_ev), region)
+            stored: list[int] = []
+            pauses = self.interruptions.count
+            try:
+                finished = yield from self.interruptions.attempt(self._take(shot, stored))
+            except Exception as error:
+                if not is_out_of_reach(error):
+                    raise
+                raise ScanError(
+                    f"a device did not answer at {energy_ev:g} eV ({error}); check it, then resume"
+                ) from error
+            if stored and self.events.count > stored[0] and not shot.faults:
+                break
+            if finished and not shot.faults:  # A plan that is only being listed saves nothing.
+                break
+            if self.interruptions.count == pauses:
+                n_spoiled += 1
+                logger.warning("the image at %g eV was spoiled; taking it again", energy_ev)
+            if n_spoiled > (setup.beam.max_retakes if setup.beam else _MAX_RETAKES):
+                raise ScanError(f"the image at {energy_ev:g} eV was spoiled {n_spoiled} times; resume with steady beam")
+        self._check_keys()
+        for hook in setup.after_image:
+            yield from self.interruptions.complete(partial(self._hook, hook, shot))
+
+    def _shot(self, number: int, energy_ev: float, region: Region | None) -> Shot:
+        shared = self._offset_um, self.setup.shutter, self.setup.timeout_s, self.events, self.interruptions
+        return Shot(energy_ev, number, self._uid, self.detectors, self.stack, region, *shared)
+
+    def _take(self, shot: Shot, stored: list[int]) -> MsgGenerator[None]:
+        """Make one attempt. Just before saving, put the number of events so far in `stored`."""
+        setup = self.setup
+        if setup.beam is not None:
+            yield from setup.beam.wait(setup.clock, was_lost=self._beam_was_lost)
+            self._beam_was_lost = False
+        yield from self._move_energy(shot.energy_ev)
+        for hook in setup.before_image:
+            yield from self._hook(hook, shot)
+        yield from self._staging.take_back()
+        readback_ev = yield from self._read_energy(shot.energy_ev)
+        image = yield from self._expose(shot)
+        try:
+            yield from shot.set_shutter(opened=False)
+        except ScanError:  # The image is good, and may have taken an hour.
+            with suppress(Exception):  # If its detector has gone too, the shutter's fault is the one to tell.
+                yield from self._store(shot, image, readback_ev, stored)
+            raise
+        yield from self._store(shot, image, readback_ev, stored)
+
+    def _store(self, shot: Shot, image: Image, readback_ev: float, stored: list[int]) -> MsgGenerator[None]:
+        values = {
+            **image.values,
+            keys.FRAME_NUMBER: shot.number,
+            keys.REQUESTED_EV: shot.energy_ev,
+            keys.READBACK_EV: readback_ev,
+            keys.BEAM_OK: int(not shot.faults),
+            keys.ELAPSED_S: float(self.setup.clock.now() - self._began),
+        }
+        if shot.region is not None:
+            values |= {keys.REGION_ROWS: shot.region.rows, keys.REGION_COLUMNS: shot.region.columns}
+        stored.append(self.events.count)
+        stream = keys.FRAME_STREAM if shot.region is None else keys.PARTIAL_STREAM
+        yield from self.events.emit(stream, values, image.devices)
+
+    def _expose(self, shot: Shot) -> MsgGenerator[Image]:
+        beam = self.setup.beam
+
+        def lose_beam() -> None:
+            self._beam_was_lost = True
+            shot.faults.append("no beam")
+
+        def check_beam() -> MsgGenerator[None]:
+            if beam is not None and not (yield from beam.is_on()):
+                lose_beam()
+
+        yield from shot.set_shutter(opened=True)
+        with beam.watching(lose_beam) if beam else nullcontext():
+            yield from check_beam()
+            image = yield from self.setup.stub.take(shot)
+            yield from check_beam()
+        return image
+
+    def _move_energy(self, energy_ev: float) -> MsgGenerator[None]:
+        setup = self.setup
+        from_ev = (yield from self._read_energy(energy_ev)) if setup.backlash_ev else energy_ev
+        for stop_ev in setup.stops_ev(from_ev, energy_ev):
+            if setup.move_energy is None:
+                yield from move(self.mono, stop_ev / setup.ev_per_unit, setup.timeout_s)
+            else:
+                own = with_timeout(setup.move_energy(stop_ev), f"the move to {stop_ev:g} eV", setup.timeout_s)
+                yield from nested(own, {})
+        if (plate := setup.zone_plate) is not None:
+            yield from move(plate.motor, plate.position_at(energy_ev), setup.timeout_s)
+
+    def _read_energy(self, default_ev: float) -> MsgGenerator[float]:
+        scale = self.setup.ev_per_unit
+        return float((yield from bps.rd(self.mono, default_value=default_ev / scale))) * scale
+
+    def _hook(self, hook: Hook, shot: Shot) -> MsgGenerator[Any]:
+        return self._staging.lend(nested(hook(shot), {}))
+
+    def _check_keys(self) -> None:
+        """Stop after the first frame, and not after a night, if the analysis could not find its data."""
+        stack = self.stack
+        for found in (self.events.data_keys.get(stream) for stream in (keys.FRAME_STREAM, keys.PARTIAL_STREAM)):
+            if not found or keys.IMAGE_RUN in found:
+                continue
+            for key in (stack.image_key, stack.i0_key, *stack.channel_keys.values()):
+                if key and key not in found:
+                    raise InputError(f"no detector gives {key!r}; choose from {', '.join(sorted(found))}")
+            image = found[stack.image_key]
+            if "external" not in image and len(image["shape"]) < (1 if stack.shape else 2):
+                raise InputError(
+                    f"{stack.image_key!r} has shape {tuple(image['shape'])}, which is no image; name the image, and "
+                    "the shape of a flat one, with Setup(fields=Fields(image_key=..., shape=...))"
+                )
+
+    def _shut_now(self) -> None:
+        """Close the shutter as the scan pauses, when no message can be sent."""
+        if (shutter := self.setup.shutter) is not None:
+            try:
+                shutter.device.set(shutter.closed)
+            except Exception:
+                logger.exception("could not close %s for the pause", name_of(shutter.device))
+
+    def _shut_after(self, error: Exception) -> MsgGenerator[None]:
+        """Close the shutter after a failure, without letting a second failure hide the first."""
+        if (shutter := self.setup.shutter) is not None:
+            try:
+                yield from move(shutter.device, shutter.closed, self.setup.timeout_s)
+            except Exception as second:  # noqa: BLE001 - any failure here must be told, and must not propagate
+                logger.error("%s may still be open: %s", name_of(shutter.device), second)
+                error.add_note(f"{name_of(shutter.device)} could not be closed, and may still be open")

@@ -1,0 +1,107 @@
+"""What all the plans share: the description of a stack, and the one loop over its frames."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+from uuid import uuid4
+
+from bluesky.protocols import Readable
+from bluesky.utils import MsgGenerator
+
+from beamline_analysis.data.errors import InputError
+from beamline_analysis.data.frames import Signal
+from beamline_analysis.data.requests import Advisor, Request
+
+from .. import metadata as keys
+from .._setup import Setup
+from .._steps.moves import name_of
+from ..imaging.regions import survey_grid
+from ..imaging.shot import Fields
+from ..metadata import Progress, StackMetadata
+from .acquisition import Acquisition
+from .advice import Choice, decide, spread
+
+ADVICE_TIMEOUT_S = 60.0
+_N_FIRST = 4  # A pre-edge and a post-edge energy, and two between, before there is anything to advise on.
+
+
+def with_signal(setup: Setup | None, signal: Signal | None) -> Setup:
+    """Return the set-up with a plan's `signal` argument in its fields."""
+    setup = setup or Setup()
+    return replace(setup, fields=replace(setup.fields, signal=signal or setup.fields.signal))
+
+
+def describe_stack(
+    detectors: Sequence[Readable[Any]], setup: Setup, energies_ev: list[float], selection: dict[str, Any] | None
+) -> StackMetadata:
+    """Return the description of a new stack, in plain values."""
+    if not isinstance(detectors, Sequence) or not (detectors or setup.stub.stages_detectors):
+        raise InputError(f"detectors is {name_of(detectors)}; give a list of one or more, such as [camera]")
+    fields = setup.describe(detectors)
+    plain = {
+        "channel_keys": dict(fields.channel_keys or {}),
+        "shape": fields.shape and tuple(map(int, fields.shape)),
+        "pixel_um": fields.pixel_um and tuple(map(float, fields.pixel_um)),
+        "dwell_s": fields.dwell_s and float(fields.dwell_s),
+    }
+    return StackMetadata(str(uuid4()), energies_ev=energies_ev, selection=selection, **{**vars(fields), **plain})
+
+
+def run_stack(
+    name: str,
+    run: Acquisition,
+    md: Mapping[str, Any] | None,
+    advisor: Advisor | None = None,
+    timeout_s: float = ADVICE_TIMEOUT_S,
+    progress: Progress | None = None,
+) -> MsgGenerator[str]:
+    """Check everything, then run the one loop: the requests that are known beforehand, and then the advised ones."""
+    stack, setup = run.stack, run.setup
+    progress = progress or Progress("", stack)
+    planned_ev, fields = stack.energies_ev, setup.describe(run.detectors)
+    candidates_ev = [] if stack.strategy == "fixed" else list((stack.selection or {})["candidates_ev"])
+    opening = _opening(stack, candidates_ev, setup, fields)
+    setup.check_limits(run.mono, [*planned_ev, *candidates_ev])
+    # The budget counts every frame but the partial ones of the opening.
+    budget = len(planned_ev) + sum(request.region is not None for request in opening)
+    whole_ev, partial_ev = dict(progress.frames), dict(progress.partial_frames)
+
+    def take(request: Request, number: int | None = None) -> MsgGenerator[None]:
+        taken_ev = whole_ev if request.region is None else partial_ev
+        if (number := len(taken_ev) if number is None else number) not in taken_ev:
+            yield from run.frame(number, request.energy_ev, request.region)
+            taken_ev[number] = request.energy_ev
+
+    def loop() -> MsgGenerator[None]:
+        for number, known in enumerate(opening):
+            yield from take(known, number)
+        while (left := budget - len(whole_ev) - len(partial_ev)) > 0:
+            assert advisor is not None
+            choice = Choice(candidates_ev, planned_ev, list(whole_ev.values()), left, setup.stub.takes_regions)
+            request, reason = yield from decide(advisor, choice, timeout_s)
+            decision = {keys.DECISION_EV: request.energy_ev if request else 0.0, keys.DECISION_REASON: str(reason)}
+            yield from run.events.emit(keys.DECISION_STREAM, {keys.FRAME_NUMBER: len(whole_ev), **decision})
+            if request is None:
+                return
+            # A plan does not set its detectors, so a longer dwell is several exposures, which the analysis averages.
+            exposures = round(request.dwell_s / fields.dwell_s) if request.dwell_s and fields.dwell_s else 1
+            for _ in range(min(max(exposures, 1), left)):
+                yield from take(request)
+
+    arguments = {
+        "detectors": [name_of(detector) for detector in run.detectors],
+        "mono": name_of(run.mono),
+        "energies": planned_ev,
+        "image": type(setup.stub).__name__,
+    }
+    return (yield from run.run(loop, {"plan_name": name, "plan_args": arguments, **(md or {})}))
+
+
+def _opening(stack: StackMetadata, candidates_ev: list[float], setup: Setup, fields: Fields) -> list[Request]:
+    """Return the requests that need no advice. They are all whole images, or all of one region."""
+    if stack.strategy == "survey":
+        region = survey_grid(setup.stub, fields)
+        return [Request(energy_ev, region) for energy_ev in candidates_ev]
+    planned_ev = stack.energies_ev
+    first_ev = planned_ev if stack.strategy == "fixed" else spread(planned_ev, min(_N_FIRST, len(planned_ev)))
+    return [Request(energy_ev) for energy_ev in first_ev]

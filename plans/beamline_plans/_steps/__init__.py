@@ -1,0 +1,1 @@
+"""The small steps of a plan: moves, beam checks, events and interruptions."""

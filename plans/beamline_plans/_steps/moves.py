@@ -1,0 +1,77 @@
+"""Moves that check their limits and time out."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from inspect import iscoroutinefunction
+from typing import Any
+
+import bluesky.plan_stubs as bps
+import bluesky.preprocessors as bpp
+from bluesky.protocols import Checkable, Movable
+from bluesky.run_engine import WaitForTimeoutError
+from bluesky.utils import FailedStatus, Msg, MsgGenerator, RunEngineControlException, short_uid
+
+from beamline_analysis.data.errors import BeamlineError, InputError
+
+
+class ScanError(BeamlineError):
+    """The beamline failed a scan. The message is one line, and the frames already taken are kept."""
+
+
+def name_of(device: object) -> str:
+    """Return a device's name, for messages."""
+    return str(getattr(device, "name", device))
+
+
+def is_out_of_reach(error: Exception) -> bool:
+    """Return whether an error says that a device does not answer, as when its IOC has gone."""
+    # ophyd's own class derives from no built-in one, and plans do not import ophyd.
+    return isinstance(error, TimeoutError | ConnectionError) or type(error).__name__ == "DisconnectedError"
+
+
+@contextmanager
+def failing_clearly(action: str, timeout_s: float | None) -> Iterator[None]:
+    """Turn a device's failure or lateness into a ScanError that names the `action`."""
+    try:
+        yield
+    except (RunEngineControlException, InputError, ScanError):
+        raise
+    except WaitForTimeoutError:
+        raise ScanError(f"{action} did not finish in {timeout_s or 0:g} s; check the device, then resume") from None
+    except Exception as error:
+        cause = error.__cause__ if isinstance(error, FailedStatus) and error.__cause__ else error
+        raise ScanError(f"{action} failed ({' '.join(str(cause).split())}); check the device, then resume") from error
+
+
+def move(device: Movable[Any], position: Any, timeout_s: float) -> MsgGenerator[None]:
+    """Move a device and wait for it, or raise ScanError."""
+    group = short_uid("move")
+    with failing_clearly(f"the move of {name_of(device)} to {position}", timeout_s):
+        yield from bps.abs_set(device, position, group=group)
+        yield from bps.wait(group, timeout=timeout_s)
+
+
+def with_timeout(plan: MsgGenerator[Any], action: str, timeout_s: float) -> MsgGenerator[Any]:
+    """Run a user's plan, with a time-out on each wait that has none."""
+
+    def limit(message: Msg) -> Msg:
+        if message.command == "wait" and message.kwargs.get("timeout") is None:
+            return message._replace(kwargs={**message.kwargs, "timeout": timeout_s})
+        return message
+
+    with failing_clearly(action, timeout_s):
+        return (yield from bpp.msg_mutator(plan, limit))
+
+
+def check_limits(device: object, positions: list[float], purpose: str) -> None:
+    """Refuse positions outside a device's limits, if it can tell them without the RunEngine."""
+    if isinstance(device, Checkable) and not iscoroutinefunction(device.check_value):
+        for position in positions:
+            try:
+                device.check_value(position)
+            except InputError:
+                raise
+            except ValueError as error:
+                raise InputError(
+                    f"{name_of(device)} cannot move to {position:g} ({error}); keep {purpose} within its limits"
+                ) from None

@@ -1,0 +1,1 @@
+"""Image stubs: the ways to take one image."""

@@ -1,0 +1,166 @@
+"""What an image stub or a hook is given, and what an image stub must offer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from bluesky.protocols import Readable
+from bluesky.utils import MsgGenerator
+
+from beamline_analysis.data.arrays import Floats
+from beamline_analysis.data.frames import Region, Signal
+
+from .. import metadata as keys
+from .._steps.beam import Shutter
+from .._steps.events import Events
+from .._steps.interruptions import Interruptions
+from .._steps.moves import move
+
+
+@dataclass(frozen=True)
+class Fields:
+    """What the detectors' readings mean. A detector may offer the same as a dictionary named `image_hints`.
+
+    Attributes
+    ----------
+    image_key : str, optional
+        The data key of the signal. By default, the first detector's only image, or its only hinted reading.
+    signal : {"transmission", "fluorescence", "absorbance"}, optional
+    i0_key : str, optional
+        The data key of the incident-beam monitor.
+    channel_keys : mapping, optional
+        The data keys of other images, by channel name.
+    shape : (int, int), optional
+    pixel_um : (float, float), optional
+        Along y and x. A raster stub knows both from its grid.
+    dwell_s : float, optional
+        The counting time of a pixel, or a camera's exposure.
+    flat_key, dark_key : str, optional
+        The data keys of a camera's flat and dark images.
+    """
+
+    image_key: str | None = None
+    signal: Signal | None = None
+    i0_key: str | None = None
+    channel_keys: Mapping[str, str] | None = None
+    shape: tuple[int, int] | None = None
+    pixel_um: tuple[float, float] | None = None
+    dwell_s: float | None = None
+    flat_key: str | None = None
+    dark_key: str | None = None
+
+
+@dataclass(frozen=True)
+class Timing:
+    """A beamline's overheads, for a dry run.
+
+    Attributes
+    ----------
+    mono_ev_per_s, mono_settle_s : float
+        The speed of an energy move, and the fixed cost of each.
+    stage_um_per_s, stage_settle_s : float
+        The same for the sample stage and the zone plate, when not flying.
+    shutter_s : float
+        To open or to close.
+    readout_s : float
+        The dead time of each detector trigger.
+    other_s : float
+        Everything else at each energy, such as hooks and the user's own image plan.
+    """
+
+    mono_ev_per_s: float = float("inf")
+    mono_settle_s: float = 0.0
+    stage_um_per_s: float = float("inf")
+    stage_settle_s: float = 0.0
+    shutter_s: float = 0.0
+    readout_s: float = 0.0
+    other_s: float = 0.0
+
+    def stage_s(self, distance_um: float) -> float:
+        """Return the time of one stage move."""
+        return abs(distance_um) / self.stage_um_per_s + self.stage_settle_s
+
+
+@dataclass(frozen=True, eq=False)
+class Shot:
+    """One attempt at one frame.
+
+    Attributes
+    ----------
+    energy_ev : float
+        The requested energy.
+    number : int
+        The frame's place in its stream.
+    uid : str
+        The stack's run.
+    detectors : sequence of Readable
+    stack : StackMetadata
+    region : Region, optional
+        The only rows and columns to take, in a partial frame.
+    offset_um : (2,) array
+        Added to a raster's (y, x) positions for the rest of the run. A re-centring hook changes it.
+    shutter : Shutter, optional
+    timeout_s : float
+        The longest that a move may take.
+    faults : list
+        Anything appended marks the frame as spoiled, so that it is taken again.
+    """
+
+    energy_ev: float
+    number: int
+    uid: str
+    detectors: Sequence[Readable[Any]]
+    stack: keys.StackMetadata
+    region: Region | None
+    offset_um: Floats
+    shutter: Shutter | None
+    timeout_s: float
+    events: Events = field(repr=False)
+    interruptions: Interruptions = field(repr=False)
+    faults: list[Any] = field(default_factory=list)
+
+    def set_shutter(self, *, opened: bool) -> MsgGenerator[None]:
+        """Open or close the shutter, if there is one."""
+        if self.shutter is not None:
+            yield from move(self.shutter.device, self.shutter.open if opened else self.shutter.closed, self.timeout_s)
+
+    def preview(self, row: int, values: Floats) -> MsgGenerator[None]:
+        """Show a finished (x,) row of a full image to the live views."""
+        if self.region is None:
+            place = {keys.FRAME_NUMBER: self.number, keys.REQUESTED_EV: self.energy_ev, keys.ROW_NUMBER: row}
+            yield from self.events.emit(keys.PREVIEW_STREAM, {**place, keys.ROW_VALUES: values.copy()})
+
+
+Hook = Callable[[Shot], MsgGenerator[Any]]
+
+
+@dataclass(frozen=True)
+class Image:
+    """What goes into a frame's event: values by data key, and devices to read."""
+
+    values: Mapping[str, Any] = field(default_factory=dict)
+    devices: Sequence[Readable[Any]] = ()
+
+
+class ImageStub(ABC):
+    """A way to take one image."""
+
+    takes_regions: ClassVar[bool] = False
+    stages_detectors: ClassVar[bool] = False
+
+    @abstractmethod
+    def take(self, shot: Shot) -> MsgGenerator[Image]:
+        """Take the image. The energy is set and the shutter is open."""
+
+    @abstractmethod
+    def duration_s(self, fields: Fields, timing: Timing, region: Region | None) -> float:
+        """Return how long an image takes."""
+
+    def fields(self) -> Fields:
+        """Return what the stub itself knows about its images."""
+        return Fields()
+
+    def motors(self) -> dict[Any, list[float]]:
+        """Return each motor that the stub moves, with its extreme positions where they are known."""
+        return {}
