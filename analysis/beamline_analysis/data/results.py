@@ -76,10 +76,12 @@ class PhaseMaps:
 
     def named(self) -> dict[str, Map]:
         """Return the maps by their paths."""
+        terms = ("constant", "slope")[: len(self.background)]
         return {
             "lcf/weights": Map(self.weights, "Weight", "reference", "phase", self.phases, stem="weight"),
             "lcf/residual": Map(self.residual, "Residual (rms)", "signal", tile=True),
             "lcf/uncertainty": Map(self.uncertainty, "Uncertainty", "reference", "phase", self.phases, tile=True),
+            "lcf/background": Map(self.background, "Background", "signal", "term", terms, tile=True),
             "lcf/dominant": Map(self.dominant, "Dominant phase"),
             "lcf/thickness": Map(self.thickness, "Thickness", "reference"),
             "lcf/chi_square": Map(self.chi_square, "Reduced chi-square"),
