@@ -160,7 +160,7 @@ def test_an_export_changes_no_file_that_is_there(tmp_path):
     (out / "library.csv").write_text("A user's own")
     before = contents()
     for snapshot, kind, name in [
-        (second, "maps", "dominant"),
+        (second, "maps", r"weight_00\S+"),
         (second, "tiff", "provenance"),
         (first, "csv", "library"),
     ]:
