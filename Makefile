@@ -17,6 +17,7 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/deptry analysis plans sim beamline_plugin
 
 validation: setup
 	$(BIN)/python -m benchmarks.validation

@@ -42,8 +42,10 @@ class StackReader:
 
     Examples
     --------
-    >>> reader = StackReader()
-    >>> frames = [u.frame for name, doc in documents for u in reader.read(name, doc) if u.frame]  # doctest: +SKIP
+    ::
+
+        reader = StackReader()
+        frames = [u.frame for name, doc in documents for u in reader.read(name, doc) if u.frame]
     """
 
     def __init__(self, layout: Layout | None = None, history: History | None = None, file_wait_s: float = 0.0) -> None:

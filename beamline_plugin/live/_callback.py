@@ -67,11 +67,13 @@ class LiveAnalysis:
 
     Examples
     --------
-    >>> with open_catalog("catalog") as catalog, LiveAnalysis(library, out="maps", catalog=catalog) as live:
-    ...     RE.subscribe(catalog.writer)
-    ...     RE.subscribe(live)
-    ...     RE(energy_stack(..., md=live.md))
-    >>> live.status.snapshot.lcf.shares()
+    ::
+
+        with open_catalog("catalog") as catalog, LiveAnalysis(library, out="maps", catalog=catalog) as live:
+            RE.subscribe(catalog.writer)
+            RE.subscribe(live)
+            RE(energy_stack(..., md=live.md))
+        live.status.snapshot.lcf.shares()
     """
 
     def __init__(

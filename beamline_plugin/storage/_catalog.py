@@ -60,11 +60,13 @@ def open_catalog(location: str | Path, *, journal: str | Path | None = None, cre
 
     Examples
     --------
-    >>> with open_catalog("catalog") as catalog:
-    ...     RE.subscribe(catalog.writer)
-    ...     RE(energy_stack(..., md=live.md))
-    ...     status = catalog.stack(uid).analyze()  # the live result again
-    ...     RE(resume_stack(detectors, mono, catalog.stack(uid).progress()))
+    ::
+
+        with open_catalog("catalog") as catalog:
+            RE.subscribe(catalog.writer)
+            RE(energy_stack(..., md=live.md))
+            status = catalog.stack(uid).analyze()  # the live result again
+            RE(resume_stack(detectors, mono, catalog.stack(uid).progress()))
     """
     connection = Connection(location)
     if connection.folder is None:

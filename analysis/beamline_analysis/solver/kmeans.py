@@ -1,4 +1,8 @@
-"""A small seeded k-means, quick enough to run after every frame."""
+"""A small seeded k-means, quick enough to run after every frame.
+
+scikit-learn's runs as fast: both take 4 ms for 24 clusters of 2,048 points in 16 dimensions, on one core. But importing
+it takes 0.8 s, which every `analyze` and the first live map would wait for.
+"""
 
 import numpy as np
 
