@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers/bin
 
-.PHONY: setup demo test lint check-peers bench validation
+.PHONY: setup demo test lint docs check-peers bench validation
 
 setup: .venv/installed
 
@@ -18,6 +18,10 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/deptry analysis plans sim beamline_plugin
+	$(BIN)/python docs/make_api.py --check
+
+docs: setup
+	$(BIN)/python docs/make_api.py
 
 validation: setup
 	$(BIN)/python -m benchmarks.validation
