@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers/bin
 
-.PHONY: setup demo test lint docs check-peers bench validation
+.PHONY: setup demo test lint docs check-peers bench data validation
 
 setup: .venv/installed
 
@@ -22,6 +22,9 @@ lint: setup
 
 docs: setup
 	$(BIN)/python docs/make_api.py
+
+data: setup
+	$(BIN)/python -m benchmarks.measurements
 
 validation: setup
 	$(BIN)/python -m benchmarks.validation

@@ -6,6 +6,9 @@ import sys
 from pathlib import Path
 
 from .harness import Row
+from .measurements import fetch
+
+_MEASURED = ("cli", "formats", "nnma", "selection", "solver")  # the areas that read the public measurements
 
 
 def _duration(seconds: float | None) -> str:
@@ -27,6 +30,8 @@ def main() -> None:
     """Run the named areas, or all of them."""
     modules = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
     for area in sys.argv[1:] or [name.removeprefix("bench_") for name in modules if name.startswith("bench_")]:
+        if area in _MEASURED:
+            fetch()
         module = importlib.import_module(f"benchmarks.bench_{area}")
         print(f"\n### {str(module.__doc__).splitlines()[0].rstrip('.')}\n")
         print("| Work | Time | Peak memory | Peer | Speed-up | Note |\n|---|---|---|---|---|---|")

@@ -12,7 +12,8 @@ import h5py
 import numpy as np
 from distributed import Client, LocalCluster
 
-from .harness import DATA, Row
+from .harness import Row
+from .measurements import DATA
 from .specimens import simulated_frames
 
 COMMAND = Path(sys.executable).with_name("beamline-plugin")

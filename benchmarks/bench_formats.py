@@ -10,7 +10,8 @@ from beamline_analysis import AnalysisOptions, Snapshot
 from beamline_analysis.formats import read_library, read_stack, write_result
 from tests.support import mantis
 
-from .harness import DATA, Row, best_time, peak_mb
+from .harness import Row, best_time, peak_mb
+from .measurements import DATA
 
 STXM = DATA / "fe-l-stxm" / "71214078.hdr"
 

@@ -2,23 +2,23 @@
 
 import contextlib
 import io
-import tempfile
 import time
 import warnings
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-import tifffile
 from sklearn.decomposition import NMF
 
 from beamline_analysis import AnalysisOptions, nnma, read_stack
 from beamline_analysis.components import ComponentTracker, cluster, learn_components
 from beamline_analysis.data.arrays import Floats
 
-from .harness import DATA, Row, best_time, load_twin, peak_mb
+from .harness import Row, best_time, peak_mb
+from .measurements import DATA
+from .validation._maker import COUNTS
+from .validation._paper import paper_twin
 
 COMPONENTS = 4
 PEER_ITERATIONS = 1000
@@ -34,10 +34,7 @@ def _optical_density() -> Floats:
 def _stacks() -> Iterator[tuple[str, Floats]]:
     """Yield stacks of order one. The last is a draw that the method was not tuned on."""
     yield "fe-l-stxm", _optical_density()
-    twin = load_twin()
-    with tempfile.TemporaryDirectory() as folder:
-        twin.make(Path(folder), twin.fe_library(), twin.fe_energies(), twin.PHASES, "Fe(III)PO4", 1)
-        yield "the simulated twin", tifffile.imread(Path(folder) / "stack.tiff") / twin.COUNTS
+    yield "the simulated twin", paper_twin(1).stack.data / COUNTS
     rng = np.random.default_rng(1)
     peaks = np.exp(-(((np.linspace(0, 1, 90) - rng.random((12, 1))) / 0.04) ** 2))
     spectra, maps = 0.2 + rng.random((5, 12)) ** 3 @ peaks, rng.gamma(0.4, 0.4, (5, 120 * 140))

@@ -13,7 +13,8 @@ from beamline_analysis.lcf.mpis import fit_mpis
 from beamline_analysis.selection import Training, advise_count, fewest_energies, select_energies
 from beamline_analysis.selection._training import training_set
 
-from .harness import DATA, Row, best_time, peak_mb
+from .harness import Row, best_time, peak_mb
+from .measurements import DATA
 from .validation import _twin
 from .validation._paper import GRID_EV, library
 

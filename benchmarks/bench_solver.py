@@ -10,7 +10,9 @@ from pyxrf.core.fitting import fit_spectrum
 from beamline_analysis import nnls, read_library
 from beamline_analysis.data.arrays import Floats
 
-from .harness import DATA, Row, best_time, load_twin, peak_mb
+from .harness import Row, best_time, peak_mb
+from .measurements import DATA
+from .validation._paper import PAPER_EV, library
 
 PEERS: dict[str, Callable[[Floats, Floats], Floats]] = {
     "PyXRF NNLS": lambda basis, data: fit_spectrum(data, basis.T, method="nnls")[0],
@@ -40,8 +42,7 @@ def _compare(work: str, basis: Floats, side: int, peers: list[str]) -> Iterator[
 
 def run() -> Iterator[Row]:
     """Time `nnls` beside PyXRF and a loop over SciPy's solver."""
-    twin = load_twin()
-    basis = twin.sample(twin.fe_library(), twin.PAPER_EV)
+    basis = library().sample(np.array(PAPER_EV, float))
     yield from _compare("", basis, 160, list(PEERS))
     yield from _compare("", basis, 1024, ["PyXRF NNLS", "PyXRF ADMM"])
     wide = read_library(DATA / "fe-k-library").sample(np.linspace(7100, 7180, 81))

@@ -1,15 +1,9 @@
-"""What every benchmark shares: a row of the table, a timer, and the public measurements."""
+"""What every benchmark shares: a row of the table, a timer and a measure of memory."""
 
-import importlib.util
-import os
 import time
 import tracemalloc
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
-from types import ModuleType
-
-DATA = Path(os.environ.get("BEAMLINE_PLUGIN_DATA", Path(__file__).parents[2] / "shared" / "data")).resolve()
 
 
 @dataclass(frozen=True)
@@ -44,13 +38,3 @@ def peak_mb(function: Callable[[], object]) -> float:
         return tracemalloc.get_traced_memory()[1] / 1e6
     finally:
         tracemalloc.stop()
-
-
-def load_twin() -> ModuleType:
-    """Import the module beside the measurements that makes and scores a simulated stack with a known answer."""
-    spec = importlib.util.spec_from_file_location("twin", DATA.parent / "twin.py")
-    assert spec is not None
-    assert spec.loader is not None
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module

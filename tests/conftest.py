@@ -13,17 +13,15 @@ os.environ.update(
 )
 
 import asyncio
-import importlib.util
 import threading
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from benchmarks.measurements import DATA, missing
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
-
-DATA = Path(os.environ.get("BEAMLINE_PLUGIN_DATA", Path(__file__).parents[2] / "shared" / "data")).resolve()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -37,19 +35,10 @@ def pytest_runtest_makereport():
 
 @pytest.fixture(scope="session")
 def data():
-    """The folder of public measurements."""
-    if not DATA.is_dir():
-        pytest.skip(f"no public measurements at {DATA}; set BEAMLINE_PLUGIN_DATA")
+    """The folder of public measurements. Tests never download them."""
+    if missing(DATA):
+        pytest.skip("the public measurements are missing; run `make data`, or set BEAMLINE_PLUGIN_DATA to a whole copy")
     return DATA
-
-
-@pytest.fixture(scope="session")
-def twin(data):
-    """The module beside the measurements that makes and scores a simulated stack with a known answer."""
-    spec = importlib.util.spec_from_file_location("twin", data.parent / "twin.py")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 import matplotlib
 from PIL import Image
 
-from benchmarks.harness import DATA
+from benchmarks.measurements import fetch
 
 
 def main() -> None:
@@ -22,8 +22,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.names if name not in known]:
         parser.error(f"no check is named {unknown[0]!r}; choose from {', '.join(known)}")
-    if not DATA.is_dir():
-        parser.error(f"no public measurements at {DATA}; set BEAMLINE_PLUGIN_DATA")
+    fetch()
     matplotlib.use("agg")
     arguments.out.mkdir(parents=True, exist_ok=True)
     for name in arguments.names or known:

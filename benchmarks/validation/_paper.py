@@ -1,8 +1,9 @@
-"""The feature selection paper's library, grid and published results, and the way it scores a list of energies."""
+"""The feature selection paper's library, maps and published results, and the way it scores a list of energies."""
 
 from functools import cache
 
 import numpy as np
+import tifffile
 from scipy.optimize import minimize
 
 from beamline_analysis import Library, read_library, select_energies
@@ -10,10 +11,16 @@ from beamline_analysis.data.arrays import Array, Floats
 from beamline_analysis.lcf.lasso import CLOSURE, SPARSENESS, lasso_coefficients
 from beamline_analysis.selection._ranking import RANKED_METHODS
 from beamline_analysis.selection._training import mixtures
-from benchmarks.harness import DATA
+from benchmarks.measurements import DATA
+
+from ._maker import Twin, make_twin
 
 FOLDER = DATA / "fe-k-phases"
 GRID_EV = np.linspace(7090, 7196, 54)
+PAPER_EV = (7090, 7110, 7116, 7118, 7120, 7122, 7126, 7128, 7130, 7132, 7136, 7142, 7144, 7162, 7166, 7196)
+PHASES = ("LiFe(II)PO4", "Pyrite", "StainlessSteelNP", "Hematite_NP")
+RARE = "Fe(III)PO4"  # the phase of the twin's small grains
+THINNEST = 0.035  # the summed weight in the phase maps above which a pixel is a particle's
 ANCHORS = 3
 MIXTURES = 300
 NOISE = 0.01
@@ -23,6 +30,22 @@ NOISE = 0.01
 def library() -> Library:
     """Return the paper's 11 references."""
     return read_library(FOLDER / "FeLibNov2021.nor")
+
+
+def scanned_ev() -> Floats:
+    """Return the paper's measured energies that its library covers."""
+    energy_ev = np.loadtxt(FOLDER / "energy_list_corr.txt")
+    return energy_ev[energy_ev >= GRID_EV[0]]
+
+
+def phase_maps() -> Floats:
+    """Return the paper's measured (phase, y, x) maps of `PHASES`."""
+    return tifffile.imread(FOLDER / "chemical_map.tiff").astype(float)
+
+
+def paper_twin(seed: int) -> Twin:
+    """Simulate the paper's stack, which is not public, from its maps and references."""
+    return make_twin(library(), scanned_ev(), dict(zip(PHASES, phase_maps(), strict=True)), THINNEST, RARE, seed)
 
 
 def published(name: str) -> Array:

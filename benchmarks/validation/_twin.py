@@ -10,16 +10,15 @@ from matplotlib.patches import Patch
 
 from beamline_analysis import nnls
 from beamline_analysis.data.arrays import Floats, Ints, Mask
-from benchmarks.harness import load_twin
 
+from . import _paper
 from ._paper import FOLDER, library
 from ._scans import twin
 from ._show import PRIVATE, new_figure
 
 SEEDS = range(3)
-_MAKER = load_twin()
-ENERGY_EV: Floats = _MAKER.fe_energies()
-PAPER_EV: Floats = ENERGY_EV[np.abs(ENERGY_EV[:, None] - _MAKER.PAPER_EV).argmin(axis=0)]
+ENERGY_EV: Floats = _paper.scanned_ev()
+PAPER_EV: Floats = ENERGY_EV[np.abs(ENERGY_EV[:, None] - _paper.PAPER_EV).argmin(axis=0)]
 
 
 @dataclass(frozen=True)
@@ -47,8 +46,7 @@ class Labelled:
 def make(seed: int) -> Labelled:
     """Return the paper's twin with its truth."""
     simulated = twin("paper", seed)
-    with np.load(simulated.folder / "truth.npz") as truth:
-        return Labelled(simulated.stack.data, np.vectorize(library().names.index)(truth["phase"]), truth["particle"])
+    return Labelled(simulated.stack.data, np.vectorize(library().names.index)(simulated.phase), simulated.particle)
 
 
 def channels() -> dict[str, Floats]:

@@ -11,7 +11,7 @@ from skimage.registration import phase_cross_correlation
 from beamline_analysis import read_stack
 from beamline_analysis.data.arrays import Floats, Mask
 from beamline_analysis.registration import DriftTracker, register
-from benchmarks.harness import DATA
+from benchmarks.measurements import DATA
 
 from . import _twin
 

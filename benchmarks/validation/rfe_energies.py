@@ -9,9 +9,8 @@ from sklearn.linear_model import LinearRegression
 from beamline_analysis.data.arrays import Floats
 from beamline_analysis.selection import Training, rank_ensemble, select_energies
 from beamline_analysis.selection._training import training_set
-from benchmarks.harness import load_twin
 
-from ._paper import GRID_EV, library, published_ev
+from ._paper import GRID_EV, PAPER_EV, library, published_ev
 from ._show import new_figure, table
 
 
@@ -33,7 +32,7 @@ def run(out: Path) -> str:
     examples = training_set(library().sample(GRID_EV), Training(mixtures=50_000))
     ranking = RFE(LinearRegression(), n_features_to_select=1).fit(*examples).ranking_
     rows = []
-    for n, paper in ((10, published_ev("rfe")[0]), (16, np.array(load_twin().PAPER_EV))):
+    for n, paper in ((10, published_ev("rfe")[0]), (16, np.array(PAPER_EV))):
         selection = select_energies(library(), n, candidates=GRID_EV)
         rows += [
             (f"Paper, best {n - 3}", _listed(paper[2:-1])),

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from beamline_analysis import Stack, read_stack
-from benchmarks.harness import DATA
+from benchmarks.measurements import DATA
 
 from ._scans import advised_scan
 from ._show import table

@@ -4,14 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import tifffile
 from bluesky import RunEngine
 
 from beamline_analysis import Snapshot, analyze, select_energies
 from beamline_plans import energy_stack
 from beamline_plugin import LiveAnalysis
 from beamline_sim import SimBeamline
-from benchmarks.harness import DATA, load_twin
 
 from ._scans import PHASE_MAPS_ALONE, twin
 from ._show import table
@@ -30,12 +28,9 @@ def calibration(snapshot: Snapshot, truth: dict[str, np.ndarray], particle: np.n
 
 
 def _on_twin(method: str, n: int, seed: int) -> np.ndarray:
-    maker, specimen = load_twin(), twin("paper", seed)
-    maps = tifffile.imread(DATA / "fe-k-phases/chemical_map.tiff").astype(float)
-    particle = maps.sum(axis=0) > maker.PARTICLE
-    truth = dict(zip(maker.PHASES, maker.COUNTS * maps / np.median(maps.sum(axis=0)[particle]), strict=True))
+    specimen = twin("paper", seed)
     stack = specimen.at(select_energies(specimen.library, n, method, specimen.stack.energy_ev).energy_ev)
-    return calibration(analyze(stack, specimen.library, PHASE_MAPS_ALONE), truth, particle)
+    return calibration(analyze(stack, specimen.library, PHASE_MAPS_ALONE), dict(specimen.maps), specimen.particle)
 
 
 def _on_simulator(engine: RunEngine, name: str, method: str, n: int) -> np.ndarray:
@@ -65,8 +60,7 @@ def run(out: Path) -> str:
 def _warnings() -> str:
     rows = []
     specimen = twin("paper", 0)
-    truth = np.load(specimen.folder / "truth.npz")
-    pyrite, others = (truth["particle"] & ((truth["phase"] == "Pyrite") == wanted) for wanted in (True, False))
+    pyrite, others = (specimen.particle & ((specimen.phase == "Pyrite") == wanted) for wanted in (True, False))
     lacking = specimen.library.pick([name for name in specimen.library.names if name != "Pyrite"])
     for method, n in SCANS:
         stack = specimen.at(select_energies(specimen.library, n, method, specimen.stack.energy_ev).energy_ev)

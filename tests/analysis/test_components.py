@@ -1,9 +1,5 @@
-import importlib
-from pathlib import Path
-
 import numpy as np
 import pytest
-import tifffile
 
 from beamline_analysis import AnalysisOptions, InputError, Library, nnma, read_library, read_stack
 from beamline_analysis.components import (
@@ -17,6 +13,8 @@ from beamline_analysis.components import (
 )
 from beamline_analysis.solver import solve_nonnegative
 from beamline_analysis.solver.kmeans import kmeans
+from benchmarks.validation import wedge
+from support.twins import iron_twin, sixteen_ev
 
 ENERGY_EV = np.linspace(280, 300, 40)
 SPECTRA = 0.1 + np.exp(-(((ENERGY_EV - np.array([[284], [288], [292], [296], [299]])) / 1.2) ** 2))
@@ -202,9 +200,7 @@ def test_thickness_maps_and_clusters_skip_masked_values():
     np.testing.assert_allclose(clusters.error[1:], np.sqrt(np.nanmean(misfit[:, 1:] ** 2, axis=0)))
 
 
-def test_the_wedge_is_negative_by_cluster_analysis_and_not_by_nnma(monkeypatch, tmp_path):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2])
-    wedge = importlib.import_module("benchmarks.validation.wedge")
+def test_the_wedge_is_negative_by_cluster_analysis_and_not_by_nnma(tmp_path):
     data, answers = wedge.analyse()
     # The centres lie at a quarter and three quarters, so the outer half of the wedge is beyond them, by up to a half.
     assert cluster(data, 2).negative.any(axis=0).mean() == pytest.approx(0.5, abs=0.02)
@@ -251,16 +247,16 @@ def test_starting_from_references_needs_some():
         learn_components(ENERGY_EV, np.ones((40, 9)), 9, AnalysisOptions(nnma_start="references"), None)
 
 
-def test_the_default_weights_find_the_twins_phases(twin, data, tmp_path):
-    library, energy_ev = Library(*twin.fe_library()), np.array(twin.PAPER_EV, float)
-    twin.make(tmp_path, twin.fe_library(), energy_ev, twin.PHASES, "Fe(III)PO4", 0)
-    counts = tifffile.imread(tmp_path / "stack.tiff").reshape(16, -1)
-    model = learn_components(energy_ev, counts[:, ::2], counts.shape[1], AnalysisOptions(), library)
-    match = correlation(tifffile.imread(data / "fe-k-phases" / "chemical_map.tiff"), maps_of(model, counts))
+def test_the_default_weights_find_the_twins_phases():
+    twin = iron_twin()
+    library, stack = twin.library, twin.at(sixteen_ev(twin))
+    counts = stack.data.reshape(16, -1)
+    model = learn_components(stack.energy_ev, counts[:, ::2], counts.shape[1], AnalysisOptions(), library)
+    match = correlation(np.array(list(twin.maps.values())), maps_of(model, counts))
     assert sorted(match.argmax(axis=1)) == [0, 1, 2, 3]
     assert match.max(axis=1).min() > 0.85
-    named = {name: twin.PHASES[phase] for name, phase in zip(model.names, match.argmax(axis=0), strict=True)}
-    assert {"LiFe(II)PO4", "Pyrite"} <= set(named)
+    named = {name: list(twin.maps)[phase] for name, phase in zip(model.names, match.argmax(axis=0), strict=True)}
+    assert {"LiFePO4", "pyrite"} <= set(named)
     assert all(name == phase for name, phase in named.items() if name in library.names)
 
 

@@ -2,7 +2,6 @@ import tracemalloc
 
 import numpy as np
 import pytest
-import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
@@ -10,6 +9,7 @@ from scipy import ndimage
 from beamline_analysis import InputError, read_stack
 from beamline_analysis.registration import DriftTracker, register
 from support import toy
+from support.twins import iron_twin
 
 SHAPE = (70, 90)
 Y, X = np.indices(SHAPE)
@@ -75,14 +75,13 @@ def rng():
 
 
 @pytest.fixture(scope="module", params=["fe-l-stxm", "twin"])
-def specimen(request, data, twin, tmp_path_factory):
+def specimen(request):
     """Energies, images, and which of them have contrast."""
     if request.param == "fe-l-stxm":
-        stack = read_stack(data / "fe-l-stxm" / "71214078.hdr")
+        stack = read_stack(request.getfixturevalue("data") / "fe-l-stxm" / "71214078.hdr")
         return stack.energy_ev, -np.log(stack.data, dtype=np.float32), stack.energy_ev > 0
-    folder, energy_ev = tmp_path_factory.mktemp("twin"), twin.fe_energies()
-    twin.make(folder, twin.fe_library(), energy_ev, twin.PHASES, "Fe(III)PO4", 0)
-    return energy_ev, tifffile.imread(folder / "stack.tiff"), energy_ev > 7110
+    stack = iron_twin().stack
+    return stack.energy_ev, stack.data, stack.energy_ev > 7110
 
 
 @pytest.mark.parametrize("count", [None, 8])

@@ -2,11 +2,11 @@ import sys
 
 import numpy as np
 import pytest
-import tifffile
 
-from beamline_analysis import InputError, read_library, select_energies
+from beamline_analysis import InputError, select_energies
 from beamline_analysis.lcf.mpis import fit_mpis, require_umap
 from support.edges import edge_library
+from support.twins import iron_twin, sixteen_ev
 
 # One process compiles UMAP for them all.
 pytestmark = pytest.mark.xdist_group("umap")
@@ -23,37 +23,32 @@ def stripes(edge_ev=7120, width_ev=1, white_line=0.6, shape=(20, 40)):
 
 
 @pytest.fixture
-def paper(twin, data, tmp_path):
-    """The simulated twin at the paper's 16 energies: the arguments of a fit, the names and the truth."""
-    twin.make(tmp_path, twin.fe_library(), twin.fe_energies(), twin.PHASES, "Fe(III)PO4", 0)
-    frames = np.abs(twin.fe_energies()[:, None] - twin.PAPER_EV).argmin(axis=0)
-    library, energy_ev = read_library(data / "fe-k-phases" / "FeLibNov2021.nor"), twin.fe_energies()[frames]
-    counts = tifffile.imread(tmp_path / "stack.tiff")[frames]
-    return (
-        (energy_ev, library.sample(energy_ev), counts),
-        np.array(library.names),
-        dict(np.load(tmp_path / "truth.npz")),
-    )
+def sixteen():
+    """The simulated twin at 16 energies: the arguments of a fit, the names and the twin."""
+    twin = iron_twin()
+    stack = twin.at(sixteen_ev(twin))
+    return (stack.energy_ev, twin.library.sample(stack.energy_ev), stack.data), np.array(twin.library.names), twin
 
 
-def test_sixteen_energies_mislabel_at_most_five_percent_of_the_twin(paper, twin, tmp_path):
-    arguments, names, _ = paper
+def test_sixteen_energies_mislabel_at_most_five_percent_of_the_twin(sixteen):
+    arguments, names, twin = sixteen
     result = fit_mpis(*arguments)
-    score = twin.score(tmp_path, np.where(result.labels < 0, "none", names[result.weights.argmax(axis=0)]))
-    assert score["wrong_percent"] <= 5
-    assert score["grains_found"] >= 10
+    score = twin.score_labels(np.where(result.labels < 0, "none", names[result.weights.argmax(axis=0)]))
+    assert score.wrong_percent <= 5
+    assert score.grains_found >= 10
     assert result.embedding.shape == (4000, 2)
 
 
-def test_xrf_and_position_keep_hematite_and_steel_apart_at_ten_percent_noise(paper, data):
-    (energy_ev, references, counts), names, truth = paper
+def test_xrf_and_position_keep_hematite_and_steel_apart_at_ten_percent_noise(sixteen):
+    (energy_ev, references, counts), names, twin = sixteen
     noisy = np.random.default_rng(0).normal(counts, 0.1 * counts)
-    xrf = {name: tifffile.imread(data / "fe-k-phases" / f"SUM_maps_XRF_{name}_K.tiff")[5:] for name in ("Cr", "P", "S")}
+    elements = {"Cr": "iron metal", "P": "LiFePO4", "S": "pyrite"}
+    xrf = {name: np.random.default_rng(1).poisson(0.2 * twin.maps[phase] + 1) for name, phase in elements.items()}
 
     def found(**extra):
         labels = names[fit_mpis(energy_ev, references, noisy, **extra).weights.argmax(axis=0)]
-        pair = ("StainlessSteelNP", "Hematite_NP")
-        return np.array([[np.mean(labels[truth["particle"] & (truth["phase"] == a)] == b) for b in pair] for a in pair])
+        pair = ("iron metal", "hematite")
+        return np.array([[np.mean(labels[twin.particle & (twin.phase == a)] == b) for b in pair] for a in pair])
 
     helped = found(channels=xrf, position=0.5)
     assert helped[0, 1] + helped[1, 0] < 0.05

@@ -10,6 +10,7 @@ from beamline_analysis.selection import Noise, fewest_energies, predict_error
 from beamline_analysis.selection._training import mixtures
 from beamline_analysis.selection.optimal import choose, posterior
 from beamline_analysis.solver import solve_nonnegative
+from beamline_sim.builtin import BUILT_IN
 from support.edges import edge_library
 
 
@@ -61,9 +62,9 @@ def test_the_best_comes_first_with_a_wide_or_singular_prior():
 
 @pytest.mark.parametrize("signal", ["fluorescence", "transmission"])
 @pytest.mark.parametrize("counts", [300, 30_000])
-@pytest.mark.parametrize("path", ["fe-k-phases/FeLibNov2021.nor", "xdi/S"])
-def test_the_predicted_error_is_that_of_fitting_poisson_counts(data, path, counts, signal):
-    library = read_library(data / path)
+@pytest.mark.parametrize("name", ["fe", "xdi/S"])
+def test_the_predicted_error_is_that_of_fitting_poisson_counts(request, name, counts, signal):
+    library = BUILT_IN[name]().library if name in BUILT_IN else read_library(request.getfixturevalue("data") / name)
     energy_ev = select_energies(library).energy_ev
     truth = mixtures(len(library.names), 4000, dropout=1 - 2 / len(library.names)).T
     references, rng = library.sample(energy_ev), np.random.default_rng(0)
@@ -80,9 +81,9 @@ def test_the_predicted_error_is_that_of_fitting_poisson_counts(data, path, count
     assert 1 / 1.5 < predict_error(library, energy_ev, Noise(counts, signal)).rms_error / simulated < 1.5
 
 
-@pytest.mark.parametrize("path", ["fe-k-phases/FeLibNov2021.nor", "xdi/S", "xdi/Fe"])
-def test_optimal_leaves_less_error_than_the_other_methods(data, path):
-    library = read_library(data / path)
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_optimal_leaves_less_error_than_the_other_methods(name):
+    library = BUILT_IN[name]().library
     lists = (select_energies(library, 8, method).energy_ev for method in ("optimal", "rfe", "uniform", "random"))
     optimal, *others = (predict_error(library, energy_ev).rms_error for energy_ev in lists)
     assert optimal < min(others)

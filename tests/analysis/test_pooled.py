@@ -3,9 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from beamline_analysis import Analysis, AnalysisOptions, Library, Stack, analyze, read_stack
+from beamline_analysis import Analysis, AnalysisOptions, Library, Stack, analyze
 from beamline_analysis.selection.adaptive import next_energy
 from support import toy
+from support.twins import iron_twin, sixteen_ev
 
 LIBRARY = toy.library()
 OPTIONS = AnalysisOptions(components=0, signal="fluorescence")
@@ -102,37 +103,21 @@ def test_an_adaptive_scan_of_a_clear_specimen_stops_early_with_the_right_map():
         assert toy.wrong(analysis.finish().lcf, toy.weights()) < 0.01
 
 
-@pytest.fixture(scope="module")
-def simulated(twin, tmp_path_factory):
-    """The twin's library, stack and truth."""
-    folder = tmp_path_factory.mktemp("twin")
-    twin.make(folder, twin.fe_library(), twin.fe_energies(), twin.PHASES, "Fe(III)PO4", seed=0)
-    return (
-        Library(*twin.fe_library()),
-        read_stack(folder / "stack.tiff", folder / "energies.txt"),
-        np.load(folder / "truth.npz"),
-    )
-
-
-def at(stack, energy_ev):
-    frames = np.abs(stack.energy_ev[:, None] - energy_ev).argmin(axis=0)
-    return replace(stack, energy_ev=stack.energy_ev[frames], data=stack.data[frames])
-
-
-def test_a_phase_missing_from_the_library_is_flagged_and_marked(twin, simulated):
-    library, stack, truth = simulated
-    for subset in (stack, at(stack, twin.PAPER_EV)):
+def test_a_phase_missing_from_the_library_is_flagged_and_marked():
+    twin = iron_twin()
+    library = twin.library
+    for subset in (twin.stack, twin.at(sixteen_ev(twin))):
         assert codes(analyze(subset, library, OPTIONS)) == []
-        snapshot = analyze(subset, library.pick([name for name in library.names if name != "Pyrite"]), OPTIONS)
-        pyrite = truth["phase"] == "Pyrite"
+        snapshot = analyze(subset, library.pick([name for name in library.names if name != "pyrite"]), OPTIONS)
+        pyrite = twin.phase == "pyrite"
         assert "missing-phase" in codes(snapshot)
-        assert snapshot.lcf.unexplained[truth["particle"] & pyrite].mean() > 0.9
-        assert snapshot.lcf.unexplained[truth["particle"] & ~pyrite].mean() < 0.1
+        assert snapshot.lcf.unexplained[twin.particle & pyrite].mean() > 0.9
+        assert snapshot.lcf.unexplained[twin.particle & ~pyrite].mean() < 0.1
 
 
 @pytest.mark.parametrize("offset_ev", [-9, 5])
-def test_an_energy_offset_is_found(simulated, offset_ev):
-    library, stack, _ = simulated
+def test_an_energy_offset_is_found(offset_ev):
+    library, stack = iron_twin().library, iron_twin().stack
     snapshot = analyze(replace(stack, energy_ev=stack.energy_ev + offset_ev), library, OPTIONS)
     assert snapshot.lcf.offset_ev == pytest.approx(offset_ev - 0.3, abs=0.15)  # the twin is itself 0.3 eV off
     assert codes(snapshot) == ["offset"]

@@ -16,6 +16,8 @@ from beamline_analysis.selection import METHODS, Training, advise_count, rank_en
 from beamline_analysis.selection._ranking import rank_energies
 from beamline_analysis.selection._training import mixtures, training_set
 from beamline_analysis.solver import solve_nonnegative
+from beamline_sim.builtin import iron
+from benchmarks.validation._paper import PAPER_EV, paper_twin, scanned_ev
 from support.edges import edge_library
 
 GRID_EV = np.linspace(7090, 7196, 54)
@@ -36,8 +38,8 @@ def test_rfe_gives_the_published_energies_and_anchors(data, paper):
 
 
 @pytest.mark.parametrize("pca", [True, False])
-def test_closed_form_rfe_ranks_as_scikit_learn_does_on_50000_mixtures(paper, pca):
-    spectra, training = paper.sample(GRID_EV), Training(mixtures=50_000, pca=pca)
+def test_closed_form_rfe_ranks_as_scikit_learn_does_on_50000_mixtures(pca):
+    spectra, training = iron().library.sample(GRID_EV), Training(mixtures=50_000, pca=pca)
     ranking = RFE(LinearRegression(), n_features_to_select=1).fit(*training_set(spectra, training)).ranking_
     np.testing.assert_array_equal(rank_energies(spectra, "rfe", training, 0), np.argsort(ranking))
 
@@ -51,13 +53,11 @@ def test_rfe_imports_neither_scikit_learn_nor_numba_nor_scipy():
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "\n"
 
 
-def test_rfe_is_as_good_on_the_twin_as_the_papers_list(twin, paper, tmp_path):
-    ours = select_energies(paper, 16, candidates=twin.fe_energies()).energy_ev
+def test_rfe_is_as_good_on_the_papers_twin_as_the_papers_list(paper):
+    ours = select_energies(paper, 16, candidates=scanned_ev()).energy_ev
     wrong = np.zeros(2)
-    for seed in range(3):
-        twin.make(tmp_path, twin.fe_library(), twin.fe_energies(), twin.PHASES, "Fe(III)PO4", seed)
-        labels = (twin.per_pixel_labels(tmp_path, twin.fe_library(), chosen) for chosen in (ours, twin.PAPER_EV))
-        wrong += [twin.score(tmp_path, image)["wrong_percent"] for image in labels]
+    for twin in map(paper_twin, range(3)):
+        wrong += [twin.score_labels(twin.baseline_labels(chosen)).wrong_percent for chosen in (ours, PAPER_EV)]
     assert wrong[0] <= 1.1 * wrong[1]
 
 

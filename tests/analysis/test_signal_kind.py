@@ -8,6 +8,7 @@ from beamline_analysis.data.stack import Stack
 from beamline_analysis.formats import read_i0, read_stack
 from beamline_analysis.prepare.signal_kind import infer_signal
 from support.files import edge
+from support.twins import iron_twin
 
 ENERGY_EV = np.linspace(7090, 7180, 31)
 Y, X = np.mgrid[:30, :40]
@@ -71,10 +72,8 @@ def test_blank_frames_and_masked_pixels_do_not_mislead():
 
 
 @pytest.fixture(scope="module")
-def measured(data, twin, tmp_path_factory):
+def measured(data):
     """Stacks, what they hold, and an energy just below the edge and one on its peak."""
-    folder = tmp_path_factory.mktemp("twin")
-    twin.make(folder, twin.fe_library(), twin.fe_energies(), twin.PHASES, "Fe(III)PO4", 0)
     stxm = replace(read_stack(data / "fe-l-stxm"), ring_current_ma=None)
     i0 = 0.433 * np.array(read_i0(data / "fe-l-stxm/i0.xsp").values)[:, None, None]
     nanoxanes = read_stack(data / "fe-k-nanoxanes/test_stack.tiff", data / "fe-k-nanoxanes/test_energy.txt")
@@ -82,13 +81,13 @@ def measured(data, twin, tmp_path_factory):
         (stxm, "transmission", 704, 709.5),
         (replace(stxm, data=-np.log(stxm.data.clip(1) / i0)), "absorbance", 704, 709.5),
         (nanoxanes, "absorbance", 7108, 7130),
-        (read_stack(folder / "stack.tiff", folder / "energies.txt"), "fluorescence", 7108, 7130),
     ]
 
 
 @pytest.mark.parametrize("which", range(4))
-def test_public_stacks_whole_and_sparse_in_any_order(measured, which):
-    stack, signal, below_ev, peak_ev = measured[which]
+def test_stacks_whole_and_sparse_in_any_order(request, which):
+    simulated = Stack(iron_twin().stack.energy_ev, iron_twin().stack.data), "fluorescence", 7108, 7130
+    stack, signal, below_ev, peak_ev = request.getfixturevalue("measured")[which] if which < 3 else simulated
     assert infer(stack) == signal
     rng = np.random.default_rng(which)
     anchors = [rng.choice(np.flatnonzero(stack.energy_ev < below_ev)), np.abs(stack.energy_ev - peak_ev).argmin()]

@@ -10,7 +10,9 @@ import tifffile
 
 from beamline_analysis import analyze, read_library, read_stack
 from beamline_analysis.formats import read_result
+from benchmarks.validation._maker import write_replay
 from support import toy
+from support.twins import iron_twin, sixteen_ev
 
 COMMAND = [sys.executable, "-m", "beamline_plugin"]
 
@@ -187,22 +189,20 @@ def test_a_survey_completes_the_measured_nanoxanes(cli, data):
     assert np.linalg.norm(estimate - full) / np.linalg.norm(full) <= 0.0183
 
 
-def test_the_simulated_twin_by_rfe_and_adaptively(cli, twin, tmp_path):
+def test_the_simulated_twin_by_rfe_and_adaptively(cli, tmp_path):
     wrong = {"baseline": [], "rfe": [], "adaptive": []}
     for seed in range(3):
-        folder = tmp_path / str(seed)
-        twin.make(folder, twin.fe_library(), twin.fe_energies(), twin.PHASES, "Fe(III)PO4", seed)
-        labels = {"baseline": twin.per_pixel_labels(folder, twin.fe_library(), twin.PAPER_EV)}
-        replay = ["--replay", folder / "stack.tiff", "--stack-energies", folder / "energies.txt"]
+        folder, twin = tmp_path / str(seed), iron_twin(seed)
+        scores = {"baseline": twin.score_labels(twin.baseline_labels(sixteen_ev(twin)))}
+        replay = write_replay(folder, twin.stack, twin.library)
         for method, n_energies in (("rfe", 16), ("adaptive", 8)):
-            choice = ["--method", method, "--n-energies", n_energies]
-            cli("scan", *replay, "--references", twin.DATA / "FeLibNov2021.nor", *choice, "--out", folder / method)
-            labels[method], n_frames = twin.result_labels(folder / method / "result.h5")
-            assert n_frames <= n_energies
-        scores = {method: twin.score(folder, image) for method, image in labels.items()}
-        assert scores["adaptive"]["grains_found"] >= 10
-        assert scores["adaptive"]["false_grain_pixels"] <= 100
+            cli("scan", *replay, "--method", method, "--n-energies", n_energies, "--out", folder / method)
+            result = read_result(folder / method / "result.h5")
+            assert len(result.energy_ev) <= n_energies
+            scores[method] = twin.score(result)
+        assert scores["adaptive"].grains_found >= 10
+        assert scores["adaptive"].false_grain_pixels <= 100
         for method, score in scores.items():
-            wrong[method].append(score["wrong_percent"])
+            wrong[method].append(score.wrong_percent)
     assert np.mean(wrong["rfe"]) <= 1.1 * np.mean(wrong["baseline"])
     assert np.mean(wrong["adaptive"]) <= 3.0
