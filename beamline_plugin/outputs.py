@@ -10,8 +10,7 @@ from typing import Any
 
 import orjson
 
-from beamline_analysis.data.errors import InputError
-from beamline_analysis.data.snapshot import Snapshot
+from beamline_analysis.data import InputError, Snapshot
 
 from .status import Status
 

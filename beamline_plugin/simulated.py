@@ -6,8 +6,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from beamline_analysis.data.errors import InputError
-from beamline_analysis.data.stack import Stack
+from beamline_analysis.data import InputError, Stack
 from beamline_plans import (
     BeamCheck,
     Beamline,

@@ -4,9 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from beamline_analysis.data.arrays import Array
-from beamline_analysis.data.library import Library
-from beamline_analysis.data.snapshot import Snapshot
+from beamline_analysis.data import Array, Library, Snapshot
 
 
 @dataclass(frozen=True, eq=False)

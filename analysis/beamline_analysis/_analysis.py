@@ -4,12 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Self
 
 from .components.stage import ComponentStage
-from .data.frames import Frame
-from .data.library import Library
-from .data.options import AnalysisOptions
-from .data.requests import Advice
-from .data.snapshot import Snapshot
-from .data.stack import Stack
+from .data import Advice, AnalysisOptions, Frame, Library, Snapshot, Stack
 from .engine.blocks import Runner, run_on_threads
 from .engine.pipeline import Pipeline
 from .engine.stage import Stage

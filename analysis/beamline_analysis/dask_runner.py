@@ -10,7 +10,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 from uuid import uuid4
 
-from .data.errors import BeamlineError, InputError
+from .data import BeamlineError, InputError
 from .engine.blocks import Block, BlockJob, JobMaps, Runner
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from ophyd import EpicsMotor, EpicsSignal, EpicsSignalRO
 
-from beamline_analysis.data.errors import InputError
+from beamline_analysis.data import InputError
 from beamline_plans import (
     BeamCheck,
     Beamline,

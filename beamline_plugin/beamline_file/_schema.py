@@ -8,8 +8,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from beamline_analysis.data.errors import InputError
-from beamline_analysis.data.frames import Signal
+from beamline_analysis.data import InputError, Signal
 
 MAX_CANDIDATES = 100_000
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from beamline_analysis.data.errors import BeamlineError
+from beamline_analysis.data import BeamlineError
 
 from ._analyze import analyze, watch
 from ._groups import with_groups

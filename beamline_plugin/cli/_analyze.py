@@ -10,7 +10,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from beamline_analysis.data.errors import BeamlineError, InputError
+from beamline_analysis.data import BeamlineError, InputError
 
 from ._options import Fitting, LayoutOption, Showing, StackFiles, read_layout
 from ._present import check_out, conclude, page, say

@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
-from beamline_analysis.data.errors import InputError
-from beamline_analysis.data.options import FITS
+from beamline_analysis.data import FITS, InputError
 
 if TYPE_CHECKING:
     from beamline_analysis import AnalysisOptions, Library, Stack
-    from beamline_analysis.data.arrays import Array
+    from beamline_analysis.data import Array
 
     from .. import Layout
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
-from beamline_analysis.data.errors import InputError
+from beamline_analysis.data import InputError
 
 from ._options import DEFAULT_ENERGIES, Choosing
 

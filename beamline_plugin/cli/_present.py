@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from beamline_analysis.data.errors import BeamlineError, InputError
+from beamline_analysis.data import BeamlineError, InputError
 
 from ._options import Showing
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from beamline_analysis.data.errors import BeamlineError, InputError
+from beamline_analysis.data import BeamlineError, InputError
 
 from ._options import Fitting, Showing
 from ._planning import Planning, cost_lines, on_the_frames

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
-from beamline_analysis.data.errors import InputError
+from beamline_analysis.data import InputError
 
 from ._options import DEFAULT_ENERGIES, Choosing, PickOption, SignalOption
 from ._present import say

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from beamline_analysis.data.arrays import Array
-from beamline_analysis.data.frames import Frame
+from beamline_analysis.data import Array, Frame
 
 
 class Flats:

@@ -5,9 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from beamline_analysis.data.arrays import Array
-from beamline_analysis.data.errors import InputError
-from beamline_analysis.data.frames import Frame, FrameKey
+from beamline_analysis.data import Array, Frame, FrameKey, InputError
 
 from ._flats import Flats
 from ._images import Canvas, as_image, orient, sum_bins

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from beamline_analysis.data.arrays import Array
-from beamline_analysis.data.errors import InputError
+from beamline_analysis.data import Array, InputError
 
 
 def as_float(values: Any) -> Array:

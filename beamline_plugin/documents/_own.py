@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from beamline_analysis.data.arrays import Array
-from beamline_analysis.data.errors import InputError
-from beamline_analysis.data.frames import Frame, FrameKey, Region
+from beamline_analysis.data import Array, Frame, FrameKey, InputError, Region
 from beamline_plans import metadata as keys
 from beamline_plans.metadata import StackMetadata
 

@@ -5,8 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from beamline_analysis.data.errors import InputError
-from beamline_analysis.data.frames import Frame
+from beamline_analysis.data import Frame, InputError
 from beamline_plans.metadata import ELAPSED_S
 
 from ._foreign import ForeignRun

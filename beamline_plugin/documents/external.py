@@ -9,8 +9,7 @@ from urllib.parse import unquote, urlparse
 
 import numpy as np
 
-from beamline_analysis.data.arrays import Array
-from beamline_analysis.data.errors import InputError
+from beamline_analysis.data import Array, InputError
 
 from .wire import Document
 

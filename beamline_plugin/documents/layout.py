@@ -5,8 +5,7 @@ from dataclasses import asdict, dataclass, field, fields
 from difflib import get_close_matches
 from typing import Any, Literal, Self, get_type_hints
 
-from beamline_analysis.data.errors import InputError
-from beamline_analysis.data.frames import Signal
+from beamline_analysis.data import InputError, Signal
 
 from .wire import Document
 

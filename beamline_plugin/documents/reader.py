@@ -5,8 +5,7 @@ import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import NamedTuple
 
-from beamline_analysis.data.errors import InputError
-from beamline_analysis.data.frames import Frame
+from beamline_analysis.data import Frame, InputError
 from beamline_plans.metadata import INNER_KEY, StackMetadata
 
 from ._foreign import ForeignRun

@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from beamline_analysis.data.errors import InputError
-from beamline_analysis.data.library import Library
-from beamline_analysis.data.options import AnalysisOptions
+from beamline_analysis.data import AnalysisOptions, InputError, Library
 
 from .layout import Layout
 from .wire import Document

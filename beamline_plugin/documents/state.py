@@ -6,8 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from beamline_analysis.data.arrays import Array
-from beamline_analysis.data.frames import Frame, FrameKey
+from beamline_analysis.data import Array, Frame, FrameKey
 
 from ..status import Status
 from .settings import Settings

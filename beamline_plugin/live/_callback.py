@@ -12,10 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
-from beamline_analysis.data.arrays import Array
-from beamline_analysis.data.library import Library
-from beamline_analysis.data.options import AnalysisOptions
-from beamline_analysis.data.requests import Advice
+from beamline_analysis.data import Advice, AnalysisOptions, Array, Library
 
 from .._threads import Worker, call_at_exit
 from ..documents import Layout, StackReader, Update

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import TypeVar
 
-from beamline_analysis.data.frames import Frame
+from beamline_analysis.data import Frame
 
 from .._threads import Worker
 from ..status import Status

@@ -7,11 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from beamline_analysis.data.arrays import Array
-from beamline_analysis.data.errors import InputError
-from beamline_analysis.data.frames import Frame
-from beamline_analysis.data.requests import Advice
-from beamline_analysis.data.snapshot import Snapshot
+from beamline_analysis.data import Advice, Array, Frame, InputError, Snapshot
 from beamline_analysis.prepare.signal_kind import UnknownSignalError
 
 from ..documents.settings import Settings

@@ -12,7 +12,7 @@ from typing import Any, Self
 import platformdirs
 from tiled.queries import KeyPresent
 
-from beamline_analysis.data.errors import InputError
+from beamline_analysis.data import InputError
 from beamline_plans.metadata import INNER_KEY, START_KEY
 
 from .._threads import call_at_exit

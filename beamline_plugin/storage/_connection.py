@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
-from beamline_analysis.data.errors import InputError
+from beamline_analysis.data import InputError
 
 from ._errors import StorageError
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from beamline_analysis.data.arrays import Array
+from beamline_analysis.data import Array
 
 from ..documents.external import Deferred, take
 from ..documents.wire import Document

@@ -5,7 +5,7 @@ from typing import Any
 
 from tiled.queries import Contains, Key, Like
 
-from beamline_analysis.data.errors import InputError
+from beamline_analysis.data import InputError
 from beamline_plans.metadata import INNER_KEY, START_KEY
 
 from ..documents.layout import Layout, look_up

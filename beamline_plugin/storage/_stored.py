@@ -4,11 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from beamline_analysis.data.arrays import Array
-from beamline_analysis.data.errors import InputError
-from beamline_analysis.data.frames import Frame
-from beamline_analysis.data.library import Library
-from beamline_analysis.data.options import AnalysisOptions
+from beamline_analysis.data import AnalysisOptions, Array, Frame, InputError, Library
 from beamline_plans import metadata as keys
 from beamline_plans.metadata import Progress
 

@@ -6,9 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from beamline_analysis.data.arrays import Floats
-from beamline_analysis.data.results import PhaseMaps
-from beamline_analysis.data.snapshot import Snapshot
+from beamline_analysis.data import Floats, PhaseMaps, Snapshot
 
 from ..status import Status
 from . import captions

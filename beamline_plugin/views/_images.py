@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from beamline_analysis.data.arrays import Array, Floats, Ints, Mask
+from beamline_analysis.data import Array, Floats, Ints, Mask
 
 # The thinnest pixel with signal keeps this much of its colour, so that its phase can still be told.
 _DIMMEST = 0.4

@@ -7,9 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from beamline_analysis.data.arrays import Array, Floats
-from beamline_analysis.data.results import CompletedStack, ComponentMaps, PhaseMaps
-from beamline_analysis.data.snapshot import Snapshot
+from beamline_analysis.data import Array, CompletedStack, ComponentMaps, Floats, PhaseMaps, Snapshot
 
 from ..status import Status
 from . import captions

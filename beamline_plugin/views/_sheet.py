@@ -15,7 +15,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import MaxNLocator
 
-from beamline_analysis.data.arrays import Array
+from beamline_analysis.data import Array
 from beamline_analysis.formats.atomic import replacing
 
 from ..status import Status

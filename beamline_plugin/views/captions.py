@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from beamline_analysis.data.options import FITS
-from beamline_analysis.data.snapshot import Snapshot
+from beamline_analysis.data import FITS, Snapshot
 
 from ..status import Status
 

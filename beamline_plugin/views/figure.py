@@ -11,7 +11,7 @@ import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from beamline_analysis.data.errors import InputError
+from beamline_analysis.data import InputError
 
 from ..status import Status
 from . import captions

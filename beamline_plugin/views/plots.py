@@ -8,9 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from beamline_analysis.components._clusters import Clusters
-from beamline_analysis.data.arrays import Array, Floats
-from beamline_analysis.data.library import Library
-from beamline_analysis.data.results import CountEvidence
+from beamline_analysis.data import Array, CountEvidence, Floats, Library
 from beamline_analysis.selection import CountAdvice, Ensemble, Selection
 
 from . import captions

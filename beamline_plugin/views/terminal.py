@@ -11,7 +11,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from beamline_analysis.data.results import PhaseMaps
+from beamline_analysis.data import PhaseMaps
 
 from ..status import Status
 from . import captions

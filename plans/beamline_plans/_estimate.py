@@ -7,7 +7,7 @@ from math import prod
 
 from numpy.typing import ArrayLike
 
-from beamline_analysis.data.frames import Region
+from beamline_analysis.data import Region
 
 from ._setup import Beamline
 from ._steps.energies import Chosen, as_energies

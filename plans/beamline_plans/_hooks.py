@@ -10,7 +10,7 @@ import bluesky.plan_stubs as bps
 import numpy as np
 from bluesky.utils import MsgGenerator
 
-from beamline_analysis.data.arrays import Floats
+from beamline_analysis.data import Floats
 
 from ._loop.advice import ask
 from ._steps.moves import move

@@ -7,8 +7,7 @@ from typing import Any
 from bluesky.protocols import Readable
 from bluesky.utils import MsgGenerator, plan
 
-from beamline_analysis.data.errors import InputError
-from beamline_analysis.data.requests import Advisor
+from beamline_analysis.data import Advisor, InputError
 
 from ._loop.acquisition import Acquisition
 from ._loop.frames import ADVICE_TIMEOUT_S, describe_stack, run_stack

@@ -8,8 +8,7 @@ from typing import Any, Literal, get_args
 from bluesky.protocols import Movable, Readable
 from bluesky.utils import MsgGenerator, get_hinted_fields
 
-from beamline_analysis.data.errors import InputError
-from beamline_analysis.data.frames import Signal
+from beamline_analysis.data import InputError, Signal
 
 from ._steps.beam import BeamCheck, Shutter
 from ._steps.clock import Clock, WallClock

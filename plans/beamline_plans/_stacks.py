@@ -9,8 +9,7 @@ from bluesky.protocols import Readable
 from bluesky.utils import MsgGenerator, plan
 from numpy.typing import ArrayLike
 
-from beamline_analysis.data.errors import InputError
-from beamline_analysis.data.frames import Signal
+from beamline_analysis.data import InputError, Signal
 
 from ._loop.acquisition import Acquisition
 from ._loop.frames import describe_stack, run_stack, with_signal

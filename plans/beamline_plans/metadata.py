@@ -10,8 +10,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
 
-from beamline_analysis.data.errors import InputError
-from beamline_analysis.data.frames import Signal
+from beamline_analysis.data import InputError, Signal
 
 FORMAT_VERSION = 1
 START_KEY = "energy_stack"

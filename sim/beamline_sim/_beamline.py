@@ -3,10 +3,7 @@
 import numpy as np
 from ophyd import Signal
 
-from beamline_analysis.data.arrays import Array
-from beamline_analysis.data.errors import InputError
-from beamline_analysis.data.library import Library
-from beamline_analysis.data.stack import Stack
+from beamline_analysis.data import Array, InputError, Library, Stack
 
 from ._detectors import CameraDetector, ImageDetector, PointDetector, RowDetector
 from ._faults import Faults

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from ophyd import Component, Device
 
-from beamline_analysis.data.arrays import Array
-from beamline_analysis.data.errors import InputError
+from beamline_analysis.data import Array, InputError
 
 from ._motors import Done, Setting
 from .sources import SIGNAL, Simulated

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from math import exp, isfinite
 
-from beamline_analysis.data.errors import InputError
+from beamline_analysis.data import InputError
 
 _FULL_CURRENT_MA = 400.0
 

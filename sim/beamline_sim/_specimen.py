@@ -6,9 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from beamline_analysis.data.arrays import Array, Floats, Ints, Mask
-from beamline_analysis.data.errors import InputError
-from beamline_analysis.data.library import Library
+from beamline_analysis.data import Array, Floats, InputError, Ints, Library, Mask
 
 _MATTER = 0.15  # Thinner pixels than this share of the typical thickness are not scored.
 

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from beamline_analysis.data.arrays import Floats
-from beamline_analysis.data.library import Library
+from beamline_analysis.data import Floats, Library
 
 Peak = tuple[float, float, float]  # centre in eV, height, width in eV
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from beamline_analysis.data.arrays import Floats
+from beamline_analysis.data import Floats
 
 from ._specimen import Specimen
 from ._spectra import carbon_library, iron_library

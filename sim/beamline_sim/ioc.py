@@ -9,7 +9,7 @@ import numpy as np
 from caproto import ChannelDouble, ChannelFloat, ChannelInteger
 from caproto.server import PVGroup, pvproperty, run
 
-from beamline_analysis.data.errors import InputError
+from beamline_analysis.data import InputError
 
 from ._beamline import SimBeamline
 from ._motors import Done, SimMotor

@@ -5,9 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from beamline_analysis.data.arrays import Array, Floats
-from beamline_analysis.data.errors import InputError
-from beamline_analysis.data.stack import Stack
+from beamline_analysis.data import Array, Floats, InputError, Stack
 
 from ._faults import Faults
 from ._specimen import Specimen

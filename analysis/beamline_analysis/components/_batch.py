@@ -6,8 +6,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..data.arrays import Floats
-from ..data.errors import InputError
+from ..data import Floats, InputError
 from ._clusters import find_spectra
 from ._descent import Problem, descend, search
 from ._pixels import check_count, flatten, sample_pixels

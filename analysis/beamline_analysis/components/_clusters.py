@@ -6,8 +6,7 @@ from typing import Literal, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..data.arrays import Floats, Ints, Mask
-from ..data.errors import InputError
+from ..data import Floats, InputError, Ints, Mask
 from ..solver import masked_grams, solve_nonnegative
 from ..solver.kmeans import kmeans
 from ._pixels import check_count, draw_pixels, flatten, sample_pixels

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..data.results import CountEvidence
+from ..data import CountEvidence
 from ._clusters import find_spectra
 from ._descent import Problem, search
 from ._pixels import flatten, sample_pixels

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from ..data.arrays import Floats, Mask
+from ..data import Floats, Mask
 from ..solver import masked_grams, solve_nonnegative
 from ._pixels import draw_pixels, sample_pixels
 from ._principal import eigenspectra

@@ -2,11 +2,7 @@
 
 import numpy as np
 
-from ..data.arrays import Floats, Ints
-from ..data.errors import InputError
-from ..data.library import Library
-from ..data.options import AnalysisOptions
-from ..data.results import ComponentModel
+from ..data import AnalysisOptions, ComponentModel, Floats, InputError, Ints, Library
 from ..solver import nnls
 from ._batch import nnma
 from ._clusters import assign, find_spectra, mean_spectra, unit_rows

@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from ..data.arrays import Floats
-from ..data.errors import InputError
-from ..data.library import Library
+from ..data import Floats, InputError, Library
 from ._clusters import unit_rows
 
 # A scale, a constant and a slope are fitted, so fewer energies match anything.

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..data.arrays import Array, Floats, Ints, Mask
-from ..data.errors import InputError
-from ..data.options import MAX_COMPONENTS
+from ..data import MAX_COMPONENTS, Array, Floats, InputError, Ints, Mask
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..data.arrays import Floats
+from ..data import Floats
 from ._pixels import check_count, flatten
 
 # Eigenvalues below this share of the first are rounding error, even in float32 data.

@@ -6,10 +6,7 @@ from math import prod
 
 import numpy as np
 
-from ..data.arrays import Floats
-from ..data.library import Library
-from ..data.options import AnalysisOptions
-from ..data.results import Caveat, ComponentMaps, ComponentModel
+from ..data import AnalysisOptions, Caveat, ComponentMaps, ComponentModel, Floats, Library
 from ..engine.blocks import Block, BlockMaps
 from ..engine.stage import Output, Pass, Prepared
 from ..engine.subset import SUBSET_PIXELS, PixelSubset, within

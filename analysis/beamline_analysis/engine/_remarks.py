@@ -4,11 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..data.arrays import Floats
-from ..data.frames import Signal
-from ..data.library import Library
-from ..data.options import AnalysisOptions
-from ..data.results import Caveat
+from ..data import AnalysisOptions, Caveat, Floats, Library, Signal
 from .subset import PixelSubset
 
 TRUSTED_OD = 1.5

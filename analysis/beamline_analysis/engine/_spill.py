@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ..data.arrays import Array
+from ..data import Array
 
 MEMORY_BUDGET_BYTES = 1 << 30
 _SLAB_BYTES = 256 << 20  # each mapped file holds a descriptor, so many images share one

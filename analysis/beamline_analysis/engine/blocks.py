@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ..data.arrays import Array, Floats
+from ..data import Array, Floats
 from ..prepare.planes import Plane
 from ..solver.compiled import map_threads
 from ..solver.normal_equations import NormalEquations

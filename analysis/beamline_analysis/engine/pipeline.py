@@ -6,11 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..data.errors import InputError
-from ..data.frames import Frame
-from ..data.library import Library
-from ..data.options import AnalysisOptions
-from ..data.snapshot import Snapshot
+from ..data import AnalysisOptions, Frame, InputError, Library, Snapshot
 from ..prepare.preparation import Preparation
 from ..solver.compiled import alongside, serial_blas
 from ._remarks import left_out, too_thick

@@ -4,9 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from ..data.arrays import Array, Floats
-from ..data.maps import Map
-from ..data.results import Caveat
+from ..data import Array, Caveat, Floats, Map
 from ..prepare.planes import Plane
 from .blocks import BlockJob, BlockMaps
 from .subset import PixelSubset

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.errors import InputError
-from ..data.frames import Frame, FrameKey
+from ..data import Frame, FrameKey, InputError
 from ._spill import Spill
 
 _IMAGES = ("data", "i0", "flat", "dark")

@@ -7,7 +7,7 @@ from typing import Self, get_args
 
 import numpy as np
 
-from ..data.arrays import Array, Floats, Ints, Mask
+from ..data import Array, Floats, Ints, Mask
 from ..prepare.planes import Plane
 from ..solver.compiled import kernel, map_threads
 from ..solver.normal_equations import NoiseLaw, relative_variance

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..data.arrays import Floats, Mask
+from ..data import Floats, Mask
 from ..engine.blocks import Block, BlockMaps
 from ..prepare.planes import Plane
 from ..solver.normal_equations import equations

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..data.arrays import Array
+from ..data import Array
 from ..solver.compiled import kernel
 
 _ALIKE = 3.0  # a neighbour counts half when its spectrum differs by this many times the chi-square that noise gives

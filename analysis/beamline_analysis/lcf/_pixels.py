@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from ..data.arrays import Array, Floats, Ints
+from ..data import Array, Floats, Ints
 from ..solver import solve_nonnegative
 from ..solver.compiled import kernel
 from ..solver.normal_equations import NormalEquations

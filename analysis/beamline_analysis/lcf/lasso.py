@@ -5,8 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from ..data.arrays import Floats
-from ..data.library import Library
+from ..data import Floats, Library
 from ..engine.blocks import Block
 from ..engine.stage import Prepared
 from ..prepare.planes import Plane

@@ -8,9 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from ..data.arrays import Array, Floats, Ints
-from ..data.errors import InputError
-from ..data.library import Library
+from ..data import Array, Floats, InputError, Ints, Library
 from ..engine.blocks import Block
 from ..engine.stage import Prepared
 from ..prepare.planes import Plane

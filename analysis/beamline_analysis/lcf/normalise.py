@@ -11,9 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from ..data.arrays import Floats, Ints, Mask
-from ..data.edge import find_edge
-from ..data.errors import InputError
+from ..data import Floats, InputError, Ints, Mask, find_edge
 from ..solver import solve_nonnegative
 
 _POST_EDGE_STEPS = 26  # from the middle of the edge: the paper's 7150 eV for iron

@@ -4,10 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from ..data.arrays import Floats, Ints, Mask
-from ..data.library import Library
-from ..data.options import AnalysisOptions
-from ..data.results import PhaseMaps
+from ..data import AnalysisOptions, Floats, Ints, Library, Mask, PhaseMaps
 from ..engine.blocks import BlockMaps
 from ..engine.stage import Output, Pass, Prepared
 from ..solver.compiled import map_threads

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..data.arrays import Array, Floats
-from ..data.frames import Frame, Signal
+from ..data import Array, Floats, Frame, Signal
 
 ALL_ROWS = slice(None)
 

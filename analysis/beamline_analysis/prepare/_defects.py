@@ -6,7 +6,7 @@ spectrum of every pixel that they pass.
 
 import numpy as np
 
-from ..data.arrays import Floats, Ints
+from ..data import Floats, Ints
 
 UNLIKE = 3.0  # the factor by which two frames differ if no real grain could be as bright in both
 _HOT = 3.0  # times the brightest neighbour

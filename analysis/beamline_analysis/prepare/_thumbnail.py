@@ -6,8 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from ..data.arrays import Floats
-from ..data.frames import Frame
+from ..data import Floats, Frame
 from ._convert import own_i0, readings
 
 _PIXELS = 32_768

@@ -4,11 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..data.arrays import Floats, Mask
-from ..data.errors import InputError
-from ..data.frames import Frame, Signal
-from ..data.options import I0Spectrum
-from ..data.results import Caveat
+from ..data import Caveat, Floats, Frame, I0Spectrum, InputError, Mask, Signal
 from ..registration import shift_image
 from ._convert import Conversion
 from ._thumbnail import Thumbnail

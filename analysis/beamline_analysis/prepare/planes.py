@@ -6,8 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..data.arrays import Array, Floats
-from ..data.frames import Frame
+from ..data import Array, Floats, Frame
 from ..registration import REACH, shift_image
 from ..solver.normal_equations import NoiseLaw
 from ._convert import Conversion, absorbance

@@ -7,11 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from ..data.arrays import Array, Floats
-from ..data.errors import InputError
-from ..data.frames import Frame, FrameKey, Signal
-from ..data.options import AnalysisOptions
-from ..data.stack import Stack
+from ..data import AnalysisOptions, Array, Floats, Frame, FrameKey, InputError, Signal, Stack
 from ..registration import DriftTracker, noise_factor, register, shift_image
 from ..solver.compiled import map_threads
 from ..solver.normal_equations import NoiseLaw

@@ -7,10 +7,7 @@ share, or that is a steady trend in time or in energy, could be the beam's, and 
 
 import numpy as np
 
-from ..data.arrays import Floats
-from ..data.errors import InputError
-from ..data.frames import Signal
-from ..data.stack import Stack
+from ..data import Floats, InputError, Signal, Stack
 
 _BAND_EDGES = (0, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95, 1)
 _MAX_FRAMES, _STRIPS, _STRIP_ROWS, _MAX_COLUMNS = 128, 8, 16, 256

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..data.arrays import Floats
+from ..data import Floats
 from ._features import Patch, despike, extent, extract_detail, noise_power, richness
 from ._interpolation import shift_image
 from ._matching import Match, Template

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..data.arrays import Array, Floats
+from ..data import Array, Floats
 from ..solver.compiled import kernel
 
 MIN_ROWS = 20

@@ -6,8 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from ..data.arrays import Array, Floats
-from ..data.errors import InputError
+from ..data import Array, Floats, InputError
 from ..solver.compiled import kernel
 
 REACH = 2

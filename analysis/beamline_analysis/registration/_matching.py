@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..data.arrays import Floats, Mask
+from ..data import Floats, Mask
 from ._features import MIN_ROWS
 from ._interpolation import shift_image
 from ._search import likely_shifts

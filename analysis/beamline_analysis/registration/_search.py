@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..data.arrays import Floats
+from ..data import Floats
 from ._features import MIN_ROWS
 
 _NEAR = 3.0  # bins; a longer step is a jump, and needs more evidence

@@ -4,8 +4,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from ..data.arrays import Floats
-from ..data.errors import InputError
+from ..data import Floats, InputError
 from ._appearance import SIGNIFICANT, SMALLEST_PX, Appearance
 from ._features import Patch, despike, extract_detail, richness
 

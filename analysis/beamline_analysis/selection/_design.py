@@ -8,10 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..data.arrays import Floats, Ints
-from ..data.edge import MAX_CANDIDATES, find_edge
-from ..data.errors import InputError
-from ..data.library import Library
+from ..data import MAX_CANDIDATES, Floats, InputError, Ints, Library, find_edge
 from . import optimal
 from ._predictions import Confusion, Noise, Prediction
 from ._training import mixtures

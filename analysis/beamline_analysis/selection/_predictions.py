@@ -5,8 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from ..data.arrays import Floats, Ints
-from ..data.errors import InputError
+from ..data import Floats, InputError, Ints
 
 MAX_COUNTS = 1e9
 

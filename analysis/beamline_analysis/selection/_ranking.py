@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.arrays import Floats, Ints
-from ..data.errors import InputError
+from ..data import Floats, InputError, Ints
 from ._training import Training, pure_examples, training_set
 
 RANKED_METHODS = ("rfe", "forest", "tree", "linear", "random")

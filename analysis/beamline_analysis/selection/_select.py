@@ -7,10 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..data.arrays import Floats, Ints
-from ..data.edge import find_edge
-from ..data.errors import InputError
-from ..data.library import Library
+from ..data import Floats, InputError, Ints, Library, find_edge
 from ._predictions import CountAdvice, Ensemble, Noise
 from ._ranking import RANKED_METHODS
 from ._selector import Selector

@@ -7,10 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..data.arrays import Floats, Ints
-from ..data.edge import MAX_CANDIDATES, anchors, default_candidates
-from ..data.errors import InputError
-from ..data.library import Library
+from ..data import MAX_CANDIDATES, Floats, InputError, Ints, Library, anchors, default_candidates
 from ._design import Design
 from ._predictions import Noise
 from ._ranking import RANKED_METHODS, rank_energies

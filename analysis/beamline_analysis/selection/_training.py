@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.arrays import Floats
-from ..data.errors import InputError
+from ..data import Floats, InputError
 
 EXPLAINED = 0.995  # gives the six components that the paper finds in its library
 MAX_MIXTURES = 1_000_000

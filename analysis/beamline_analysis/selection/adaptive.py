@@ -5,11 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..data.arrays import Floats, Mask
-from ..data.errors import InputError
-from ..data.requests import Advice, Request
-from ..data.results import PhaseMaps
-from ..data.snapshot import Snapshot
+from ..data import Advice, Floats, InputError, Mask, PhaseMaps, Request, Snapshot
 from ..lcf.model import Findings, PhaseModel, background_terms
 from ..lcf.tolerance import error_covariance, reference_sizes
 from ..solver import nnls

@@ -9,8 +9,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ..data.arrays import Floats, Ints
-from ..data.errors import InputError
+from ..data import Floats, InputError, Ints
 
 _MAX_EXCHANGE_ROUNDS = 10
 _WORTH_AN_EXCHANGE = 1 + 1e-6

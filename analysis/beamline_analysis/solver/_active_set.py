@@ -7,7 +7,7 @@ set. A pixel whose walk is long, or meets an ill-conditioned set, is left to `so
 
 import numpy as np
 
-from ..data.arrays import Floats, Ints, Mask
+from ..data import Floats, Ints, Mask
 from .compiled import kernel
 
 # A pivot, as a share of its diagonal element, below which a column is a combination of the others.

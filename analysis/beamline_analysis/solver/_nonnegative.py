@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..data.arrays import Array, Floats, Ints, Mask
-from ..data.errors import InputError
+from ..data import Array, Floats, InputError, Ints, Mask
 from ._active_set import solve_remaining, walk
 from .compiled import map_ranges
 

@@ -6,7 +6,7 @@ it takes 0.8 s, which every `analyze` and the first live map would wait for.
 
 import numpy as np
 
-from ..data.arrays import Floats, Ints
+from ..data import Floats, Ints
 
 _MAX_ITERATIONS = 30
 # Lloyd's iterations end once fewer than this share of the points change cluster.

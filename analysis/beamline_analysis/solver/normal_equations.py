@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol, get_args
 
 import numpy as np
 
-from ..data.arrays import Array, Floats, Ints, Mask
+from ..data import Array, Floats, Ints, Mask
 from .compiled import kernel
 
 _TILE = 512  # pixels whose sums stay in the fastest cache while the frames pass

@@ -9,10 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..data.arrays import Floats, Ints, Mask
-from ..data.errors import InputError
-from ..data.requests import Advice, Request
-from ..data.results import CompletedStack
+from ..data import Advice, CompletedStack, Floats, InputError, Ints, Mask, Request
 from ..selection.optimal import choose
 from ..solver import masked_grams
 

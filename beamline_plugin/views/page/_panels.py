@@ -7,7 +7,7 @@ import numpy as np
 from bokeh import models
 from bokeh.models.glyphs import Patches  # To mypy, `models.Patches` is an alias of another meaning.
 
-from beamline_analysis.data.arrays import Array
+from beamline_analysis.data import Array
 
 from .._charts import Chart, Curve
 

@@ -19,7 +19,7 @@ from tornado.httputil import HTTPServerRequest
 from tornado.ioloop import IOLoop
 from tornado.web import ErrorHandler
 
-from beamline_analysis.data.errors import InputError
+from beamline_analysis.data import InputError
 
 from ...status import Status
 from ._content import Studio

@@ -8,7 +8,7 @@ from typing import Any
 from bokeh import events, models
 from bokeh.document import Document
 
-from beamline_analysis.data.snapshot import Snapshot
+from beamline_analysis.data import Snapshot
 
 from .. import captions
 from .._charts import Chart, mean_chart, place_chart

@@ -12,8 +12,7 @@ import numpy as np
 from bluesky.protocols import Readable
 from bluesky.utils import MsgGenerator
 
-from beamline_analysis.data.errors import InputError
-from beamline_analysis.data.frames import Region
+from beamline_analysis.data import InputError, Region
 
 from .. import metadata as keys
 from .._setup import Setup

@@ -11,7 +11,7 @@ import bluesky.plan_stubs as bps
 import numpy as np
 from bluesky.utils import MsgGenerator
 
-from beamline_analysis.data.requests import Advice, Advisor, Request
+from beamline_analysis.data import Advice, Advisor, Request
 
 T = TypeVar("T")
 

@@ -8,9 +8,7 @@ from uuid import uuid4
 from bluesky.protocols import Readable
 from bluesky.utils import MsgGenerator
 
-from beamline_analysis.data.errors import InputError
-from beamline_analysis.data.frames import Signal
-from beamline_analysis.data.requests import Advisor, Request
+from beamline_analysis.data import Advisor, InputError, Request, Signal
 
 from .. import metadata as keys
 from .._setup import Setup

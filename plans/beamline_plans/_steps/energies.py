@@ -5,8 +5,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from beamline_analysis.data.arrays import Floats
-from beamline_analysis.data.errors import InputError
+from beamline_analysis.data import Floats, InputError
 
 MAX_ENERGIES = 100_000
 

@@ -11,7 +11,7 @@ from bluesky.protocols import Checkable, Movable
 from bluesky.run_engine import WaitForTimeoutError
 from bluesky.utils import FailedStatus, Msg, MsgGenerator, RunEngineControlException, short_uid
 
-from beamline_analysis.data.errors import BeamlineError, InputError
+from beamline_analysis.data import BeamlineError, InputError
 
 
 class ScanError(BeamlineError):

@@ -6,7 +6,7 @@ from typing import Any
 import bluesky.preprocessors as bpp
 from bluesky.utils import IllegalMessageSequence, Msg, MsgGenerator
 
-from beamline_analysis.data.errors import InputError
+from beamline_analysis.data import InputError
 
 _RUN_KEY = "energy_stack_inner"
 

@@ -12,8 +12,7 @@ import numpy as np
 from bluesky.protocols import Movable, Status, Triggerable
 from bluesky.utils import MsgGenerator, short_uid
 
-from beamline_analysis.data.errors import InputError
-from beamline_analysis.data.frames import Region
+from beamline_analysis.data import InputError, Region
 
 from .. import metadata as keys
 from .._steps.moves import failing_clearly, move, name_of

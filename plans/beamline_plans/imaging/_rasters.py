@@ -10,9 +10,7 @@ import numpy as np
 from bluesky.protocols import Movable
 from bluesky.utils import MsgGenerator, short_uid
 
-from beamline_analysis.data.arrays import Floats
-from beamline_analysis.data.errors import InputError
-from beamline_analysis.data.frames import Region
+from beamline_analysis.data import Floats, InputError, Region
 
 from .._steps.moves import failing_clearly, move, name_of
 from ._cameras import expose, read_values, trigger

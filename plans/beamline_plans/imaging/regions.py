@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from beamline_analysis.data.errors import InputError
-from beamline_analysis.data.frames import Region
+from beamline_analysis.data import InputError, Region
 
 from .shot import Fields, ImageStub
 

@@ -8,8 +8,7 @@ from typing import Any, ClassVar
 from bluesky.protocols import Readable
 from bluesky.utils import MsgGenerator
 
-from beamline_analysis.data.arrays import Floats
-from beamline_analysis.data.frames import Region, Signal
+from beamline_analysis.data import Floats, Region, Signal
 
 from .. import metadata as keys
 from .._steps.beam import Shutter

@@ -10,7 +10,7 @@ from typing import Any, Self, SupportsIndex
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ...data.arrays import Array
+from ...data import Array
 from .guard import MAX_DISK_BYTES, check_stack, reading
 
 

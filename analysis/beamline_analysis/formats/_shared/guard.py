@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ...data.errors import InputError
+from ...data import InputError
 
 MAX_TEXT_BYTES = 64_000_000
 MAX_REFERENCES = 2_000

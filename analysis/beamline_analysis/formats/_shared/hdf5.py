@@ -6,8 +6,7 @@ from typing import Any, cast, get_args
 import h5py
 import numpy as np
 
-from ...data.arrays import Array, Floats
-from ...data.frames import Signal
+from ...data import Array, Floats, Signal
 from .guard import MAX_MEMORY_BYTES, MAX_TEXT_BYTES, check_size
 from .units import to_ev, um_per
 

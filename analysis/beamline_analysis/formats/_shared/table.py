@@ -9,8 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...data.arrays import Floats
-from ...data.errors import InputError
+from ...data import Floats, InputError
 from .guard import read_text
 
 _COMMENT = re.compile(r'[\s"]*(?!#N/A|#[A-Z/0]+[!?])[#%*!`]+(L )?')  # A spreadsheet's #DIV/0! is no comment.

@@ -5,8 +5,7 @@ import re
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...data.arrays import Floats
-from ...data.errors import InputError
+from ...data import Floats, InputError
 
 _LOWEST_EV, _HIGHEST_EV = 10, 200_000
 # A Latin-1 micro sign is read as U+FFFD, and ImageJ writes one as an escape.

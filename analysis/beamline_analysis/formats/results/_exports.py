@@ -8,10 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...data.arrays import Floats
-from ...data.errors import InputError
-from ...data.maps import Map
-from ...data.snapshot import Snapshot
+from ...data import Floats, InputError, Map, Snapshot
 from ..spectra._columns import write_csv, write_xdi
 from ..spectra._energies import energy_list_beside, write_energies
 from ..stacks._tiff import write_tiff

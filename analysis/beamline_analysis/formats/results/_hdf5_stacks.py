@@ -5,7 +5,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from ...data.snapshot import Snapshot
+from ...data import Snapshot
 from .._shared import hdf5
 from ..atomic import replacing
 from ..stacks._nxstxm import AXES

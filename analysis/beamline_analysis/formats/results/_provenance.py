@@ -11,7 +11,7 @@ from typing import Self
 
 import h5py
 
-from ...data.options import AnalysisOptions
+from ...data import AnalysisOptions
 from .._shared import hdf5
 from ..spectra._energies import energy_list_beside
 from ..stacks import _ncb as ncb

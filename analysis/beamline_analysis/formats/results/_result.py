@@ -9,12 +9,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ...data.arrays import Floats
-from ...data.errors import InputError
-from ...data.library import Library
-from ...data.maps import Map
-from ...data.results import Caveat, CompletedStack, ComponentMaps, PhaseMaps
-from ...data.snapshot import Snapshot
+from ...data import Caveat, CompletedStack, ComponentMaps, Floats, InputError, Library, Map, PhaseMaps, Snapshot
 from .._shared import hdf5
 from .._shared.disk import DiskStack
 from .._shared.guard import reading

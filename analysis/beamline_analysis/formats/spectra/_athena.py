@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...data.errors import InputError
+from ...data import InputError
 from .._shared.guard import MAX_TEXT_BYTES, check_text_size
 from .._shared.units import to_ev
 from ._references import EdgeFit, Spectrum

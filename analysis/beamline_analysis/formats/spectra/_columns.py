@@ -8,8 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from ...data.arrays import Floats
-from ...data.errors import InputError
+from ...data import Floats, InputError
 from .._shared.table import NotATableError, Table, read_table
 from .._shared.units import to_ev
 from ..atomic import replacing

@@ -6,9 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...data.arrays import Floats
-from ...data.errors import InputError
-from ...data.options import I0Spectrum
+from ...data import Floats, I0Spectrum, InputError
 from .._shared.guard import MAX_TEXT_BYTES, check_size, reading
 from .._shared.table import read_table
 from .._shared.units import to_ev

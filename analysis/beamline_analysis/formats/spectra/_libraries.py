@@ -6,8 +6,7 @@ from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 
-from ...data.errors import InputError
-from ...data.library import Library
+from ...data import InputError, Library
 from .._shared.guard import MAX_REFERENCES, reading
 from .._shared.table import NotATableError
 from ._athena import read_athena

@@ -7,9 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.polynomial import Polynomial
 
-from ...data.arrays import Floats
-from ...data.errors import InputError
-from ...data.library import Library
+from ...data import Floats, InputError, Library
 
 MAX_GRID_POINTS = 2000
 _GRID_TOLERANCE = 0.002  # Of a spectrum's height.

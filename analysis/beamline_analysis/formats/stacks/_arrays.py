@@ -6,7 +6,7 @@ from typing import Any
 
 import h5py
 
-from ...data.errors import InputError
+from ...data import InputError
 from .._shared.disk import DiskStack
 from .._shared.hdf5 import energies, stated_signal
 from ._contents import Contents, index_of

@@ -7,10 +7,7 @@ from typing import cast
 
 import numpy as np
 
-from ...data.arrays import Array, Floats
-from ...data.errors import InputError
-from ...data.frames import Signal
-from ...data.stack import Stack
+from ...data import Array, Floats, InputError, Signal, Stack
 from .._shared.disk import DiskStack
 
 Images = Array | DiskStack

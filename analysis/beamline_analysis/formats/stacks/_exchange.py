@@ -5,8 +5,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from ...data.arrays import Floats
-from ...data.errors import InputError
+from ...data import Floats, InputError
 from .._shared import hdf5
 from .._shared.disk import DiskStack
 from .._shared.units import to_ev

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...data.errors import InputError
+from ...data import InputError
 from .._shared.guard import check_stack, read_text
 from .._shared.units import to_ev
 from ._contents import Contents

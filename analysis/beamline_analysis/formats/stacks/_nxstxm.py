@@ -5,8 +5,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from ...data.arrays import Array, Floats
-from ...data.errors import InputError
+from ...data import Array, Floats, InputError
 from .._shared import hdf5
 from .._shared.disk import DiskStack
 from ._contents import I0_CHANNEL, RING_CHANNEL, Contents, first_detector, index_of, say_choice

@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...data.errors import InputError
-from ...data.stack import Stack
+from ...data import InputError, Stack
 from .._shared.guard import check_size, reading
 from .._shared.units import to_ev
 from ..spectra._energies import energy_list_beside, read_energies

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import h5py
 
-from ...data.errors import InputError
+from ...data import InputError
 from . import _arrays, _exchange, _ncb, _nxstxm, _result, _sdf, _tiff
 from ._contents import Contents
 

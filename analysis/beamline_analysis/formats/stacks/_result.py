@@ -4,7 +4,7 @@ from pathlib import Path
 
 import h5py
 
-from ...data.errors import InputError
+from ...data import InputError
 from .._shared import hdf5
 from .._shared.disk import DiskStack
 from ._contents import Contents

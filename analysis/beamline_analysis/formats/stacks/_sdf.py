@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...data.arrays import Array, Floats
-from ...data.errors import InputError
+from ...data import Array, Floats, InputError
 from .._shared.guard import check_size, check_stack, read_text, reading
 from .._shared.units import to_ev, um_per
 from ._contents import I0_CHANNEL, RING_CHANNEL, Contents, first_detector, index_of, say_choice

@@ -10,9 +10,7 @@ from typing import Any, get_args
 import numpy as np
 import tifffile
 
-from ...data.arrays import Array, Floats
-from ...data.errors import InputError
-from ...data.frames import Signal
+from ...data import Array, Floats, InputError, Signal
 from .._shared.guard import check_stack, reading
 from .._shared.units import um_per
 from ..atomic import replacing

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...data.arrays import Array
-from ...data.errors import InputError
+from ...data import Array, InputError
 from ...solver.compiled import kernel
 from .._shared.guard import check_text_size
 
