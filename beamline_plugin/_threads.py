@@ -28,7 +28,6 @@ class Worker:
 
     @property
     def busy_s(self) -> float:
-        """How long the present step has taken."""
         return time.monotonic() - self._step_began if self._busy else 0.0
 
     @property
@@ -37,7 +36,6 @@ class Worker:
         return not (self._busy or self._woken)
 
     def wake(self) -> None:
-        """Say that there is work."""
         with self._changed:
             self._woken = True
             self._changed.notify_all()

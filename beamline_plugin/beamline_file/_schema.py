@@ -91,16 +91,12 @@ class ImageTable(_Table):
 
 
 class ShutterTable(_Table):
-    """The shutter."""
-
     pv: PV
     open: int | str
     closed: int | str
 
 
 class BeamTable(_Table):
-    """The beam check."""
-
     pv: PV
     minimum: Number
     recover_s: NotNegative = 0.0
@@ -129,8 +125,6 @@ class TimingTable(_Table):
 
 
 class BeamlineFile(_Table):
-    """A validated beamline file."""
-
     format_version: Literal[1]
     name: str
     addresses: list[PV] = []
@@ -146,7 +140,6 @@ class BeamlineFile(_Table):
 
 
 def read_toml(path: str | Path) -> dict[str, Any]:
-    """Read a TOML file, or raise InputError."""
     try:
         return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
     except OSError as error:

@@ -95,7 +95,6 @@ class Fitting:
         return replace(stored or AnalysisOptions(), **self.changes())
 
     def changes(self) -> dict[str, Any]:
-        """Return the options that were given."""
         from beamline_analysis import AnalysisOptions
         from beamline_analysis.formats import read_i0
 
@@ -104,7 +103,6 @@ class Fitting:
 
     @property
     def files(self) -> list[Path]:
-        """The files that were named."""
         return [*(self.references or ()), *filter(None, [self.i0])]
 
 
@@ -145,17 +143,14 @@ class StackFiles:
 
     @property
     def files(self) -> list[Path]:
-        """The files that were named."""
         return [*filter(None, [self.stack_energies]), *self.channel_files().values()]
 
     def channels(self) -> "dict[str, Array]":
-        """Read the channels."""
         from beamline_analysis.formats import read_image
 
         return {name: read_image(file) for name, file in self.channel_files().items()}
 
     def channel_files(self) -> dict[str, Path]:
-        """Return the files of the channels, by name."""
         pairs = [text.partition("=")[::2] for text in self.channel or ()]
         for name, file in pairs:
             if not name or not file:
@@ -175,7 +170,6 @@ class Showing:
 
 
 def read_layout(path: Path | None) -> "Layout | None":
-    """Read the [layout] table of a TOML file."""
     from .. import Layout
     from ..beamline_file import read_toml
 

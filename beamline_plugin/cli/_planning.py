@@ -56,7 +56,6 @@ class Planning(Choosing):
         return select_energies(library, n, "optimal" if method == "adaptive" else method, **how)
 
     def plan(self, beamline: "Beamline", selection: "Selection", live: "LiveAnalysis", md: dict[str, Any]) -> Any:
-        """Return the Bluesky plan."""
         import beamline_plans as plans
 
         devices, setup = (beamline.detectors, beamline.mono), beamline.setup
@@ -87,7 +86,6 @@ def on_the_frames(selection: "Selection", sim: "SimBeamline") -> "Selection":
 
 
 def cost_lines(cost: "DryRun", planning: Planning) -> list[str]:
-    """Return what a dry run prints."""
     from ..views.captions import duration
 
     advised = ", unless the analysis advises others" if planning.method in ("adaptive", "survey") else ""

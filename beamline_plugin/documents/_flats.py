@@ -17,18 +17,15 @@ class Flats:
         self.unpaired: set[int] = set()
 
     def add_frame(self, frame: Frame) -> Iterator[Frame]:
-        """Take an image, and yield it if it has all that it needs."""
         self._frames[frame.key.number] = frame
         self.unpaired.add(frame.key.number)
         yield from self._pair(frame.key.number)
 
     def add_flat(self, number: int, flat: Array) -> Iterator[Frame]:
-        """Take a flat, and yield the frame that it completes."""
         self._flats[number] = flat
         yield from self._pair(number)
 
     def add_dark(self, dark: Array) -> Iterator[Frame]:
-        """Take a dark, and yield the frames that it completes."""
         self._dark = dark
         for number in sorted(self.unpaired):
             yield from self._pair(number)

@@ -36,7 +36,6 @@ class ForeignRun:
         self._energy_readings: dict[str, float] = {}  # as they were at its newest piece
 
     def wanted(self, descriptor: Document) -> set[str]:
-        """Return the data keys of a stream that the layout uses."""
         layout, stream, keys = self.layout, descriptor["name"], set(descriptor["data_keys"])
         wanted = {key for key in keys if f"{stream}.{key}" in self._sources}
         if stream in (layout.dark_stream, layout.flat_stream):

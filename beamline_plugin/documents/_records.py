@@ -46,7 +46,6 @@ class Records:
         return uid in self._streams or uid in self._resources
 
     def add(self, name: str, doc: Document) -> None:
-        """Take any document but the start, with pages already unpacked."""
         if name == "descriptor":
             wanted = self._wanted(doc)
             keys = {key: value for key, value in doc["data_keys"].items() if key in wanted}

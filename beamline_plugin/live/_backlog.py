@@ -28,7 +28,6 @@ class Backlog(Generic[T]):
         return len(self._items)
 
     def put(self, item: T, size_bytes: int = 0) -> None:
-        """Add an item. One without a size always stays in memory."""
         if size_bytes > max(self._room, 0):
             with self._lock:
                 if place := self._write(item):
@@ -39,7 +38,6 @@ class Backlog(Generic[T]):
             self._items.append((item, size_bytes))
 
     def get(self) -> T:
-        """Remove and return the oldest item."""
         with self._lock:
             item, size_bytes = self._items.popleft()
             self._room += size_bytes

@@ -45,7 +45,6 @@ class Board:
                 self.post(self._shown)
 
     def post(self, stack: StackAnalysis | None) -> None:
-        """Post a stack's newest results."""
         with self._lock:
             status = stack.over(self._scans[stack]) if stack else Status(measured_fraction=0.0)
             status = replace(status, problems=tuple(dict.fromkeys((*status.problems, *self._faults))))

@@ -37,11 +37,9 @@ class Solving:
 
     @property
     def is_stalled(self) -> bool:
-        """Whether one step has taken too long."""
         return self.worker.busy_s > self._patience_s * (_FINAL_PATIENCE if self._is_final else 1)
 
     def add(self, stack: StackAnalysis, frame: Frame) -> None:
-        """Queue a frame."""
         self._frames.put(frame, size_of(vars(frame)))
         self._then(partial(self._add, stack))
 
@@ -50,7 +48,6 @@ class Solving:
         self._then(partial(self._finish, stack, finishing, ended))
 
     def release(self, stack: StackAnalysis) -> None:
-        """Queue the release of an ended stack's frames."""
         self._then(stack.close)
 
     def answer(self, stack: StackAnalysis, question: Callable[[StackAnalysis], T], future: Future[T]) -> None:

@@ -27,8 +27,6 @@ _UNKNOWN_SIGNAL = "The maps wait until an edge shows what kind of signal this is
 
 @dataclass(frozen=True)
 class Common:
-    """What all the stacks of one `LiveAnalysis` share."""
-
     out: Path | None
     catalog: "Catalog | None"
     inputs: Sequence[Path]
@@ -47,7 +45,6 @@ class StackAnalysis:
         self._analysis: Analysis | None = None  # until it has a frame
 
     def add(self, frame: Frame) -> None:
-        """Take a frame."""
         with self._step(f"Using the frame at {frame.requested_ev:g} eV"):
             from beamline_analysis import Analysis
 
@@ -56,7 +53,6 @@ class StackAnalysis:
             self._analysis = analysis
 
     def solve(self) -> None:
-        """Make a snapshot of the newest state."""
         if self._analysis is None:
             return
         is_waiting = False
@@ -69,7 +65,6 @@ class StackAnalysis:
             self.problems = {**self.problems, _SOLVE: _UNKNOWN_SIGNAL}
 
     def finish(self, scan: Status) -> None:
-        """Run the final pass, and save its result."""
         if self._analysis is None:
             return
         with self._step(_SOLVE):
@@ -86,7 +81,6 @@ class StackAnalysis:
                 self.folder = out
 
     def advise(self, candidates_ev: Sequence[float], remaining: int) -> Advice:
-        """Choose the next request."""
         from beamline_analysis import advise
 
         if self.snapshot is None or _SOLVE in self.problems:
@@ -116,7 +110,6 @@ class StackAnalysis:
         )
 
     def close(self) -> None:
-        """Release the frames."""
         if self._analysis is not None:
             self._analysis.close()
             self._analysis = None

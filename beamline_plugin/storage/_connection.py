@@ -75,7 +75,6 @@ class Connection:
             shutil.rmtree(self.folder / "data" / name / uid, ignore_errors=True)
 
     def bluesky_runs(self) -> Any:
-        """Return the runs as Bluesky's Tiled client."""
         return self._client(self.node("runs", create=True).path_parts, "numpy")
 
     @contextmanager
@@ -95,7 +94,6 @@ class Connection:
             self._disconnect()
 
     def close(self) -> None:
-        """Disconnect for good."""
         self._closed = True
         self._disconnect()
 
@@ -134,7 +132,6 @@ class Connection:
 
 
 def describe(error: BaseException) -> str:
-    """Return an error as one short line."""
     return next(iter(str(error).splitlines()), type(error).__name__)[:200]
 
 

@@ -112,7 +112,6 @@ class Replay:
 
 
 def in_order(sequences: Iterable[Iterable[Named]]) -> Iterator[Named]:
-    """Merge sequences of documents by time."""
     return heapq.merge(*sequences, key=lambda named: named[1]["time"])
 
 

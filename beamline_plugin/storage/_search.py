@@ -53,10 +53,8 @@ def foreign_runs(runs: Any, run: Any, layout: Layout | None) -> list[Any]:
 
 
 def by_time(runs: Iterable[Any]) -> list[Any]:
-    """Sort runs by their start."""
     return sorted(runs, key=lambda run: run.metadata["start"]["time"])
 
 
 def uid_of(run: Any) -> str:
-    """Return a run's uid."""
     return str(run.metadata["start"]["uid"])

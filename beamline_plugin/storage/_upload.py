@@ -100,12 +100,10 @@ class Upload:
 
     @property
     def uid(self) -> str:
-        """The run's uid."""
         return self.journal.path.stem.partition("-")[2]
 
     @property
     def is_behind(self) -> bool:
-        """Whether the catalog lacks some of the journal."""
         return not self.is_done and self._stored < self.journal.size
 
     def advance(self, connection: Connection) -> bool:

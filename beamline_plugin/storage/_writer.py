@@ -60,7 +60,6 @@ class Writer:
 
     @property
     def problems(self) -> tuple[str, ...]:
-        """A sentence on why the catalog is behind, if it is failing."""
         stalled = "it does not answer" if self._is_stalled else ""
         if reason := next((upload.error for upload in self._uploads if upload.error), stalled):
             return (f"The catalog {self._connection.name} is behind: {reason}. The data waits in {self.folder}.",)

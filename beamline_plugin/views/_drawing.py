@@ -106,7 +106,6 @@ def draw_tile(sheet: Sheet, box: Box, tile: Tile, aspect: float) -> None:
 
 
 def draw_chart(sheet: Sheet, box: Box, chart: Chart) -> Axes:
-    """Draw spectra."""
     axes = sheet.plot(box, chart.title, "energy (eV)", chart.y_label, chart.caption)
     faint = [np.column_stack([c.energy_ev, c.values]) for c in chart.curves if c.style == "faint"]
     greys = [curve.colour or "#B9BFC9" for curve in chart.curves if curve.style == "faint"]

@@ -76,11 +76,9 @@ class Sheet:
 
     @classmethod
     def blank(cls, width: float, height: float) -> Self:
-        """Return a sheet on a new figure, to be saved."""
         return cls(Figure((width, height), dpi=120), width, height)
 
     def png(self) -> bytes:
-        """Return the sheet as a PNG file's bytes."""
         canvas: Any = FigureCanvasAgg(self.figure)
         canvas.print_png(buffer := io.BytesIO(), pil_kwargs={"compress_level": 3})
         return buffer.getvalue()
@@ -101,16 +99,13 @@ class Sheet:
         self._paper.text(x, y, text, size=size, color=color, **LITERAL, **style)
 
     def lines(self, x: float, y: float, lines: Sequence[str], color: str = MUTED) -> None:
-        """Write lines below `y`."""
         for index, line in enumerate(lines):
             self.text(x, y + LINE * (index + 0.72), line, color=color)
 
     def rectangle(self, box: Box, **style: Any) -> None:
-        """Fill a box."""
         self._paper.add_patch(Rectangle(box[:2], box.width, box.height, **{"linewidth": 0, "zorder": -1, **style}))
 
     def axes(self, box: Box) -> Axes:
-        """Add axes that fill a box."""
         bottom = 1 - (box.top + box.height) / self.height
         return self.figure.add_axes((box.left / self.width, bottom, box.width / self.width, box.height / self.height))
 

@@ -47,7 +47,6 @@ class ImageDetector(_Detector):
     window = Component(Setting, value=None, kind="omitted")
 
     def trigger(self) -> Done:
-        """Scan."""
         sim = self._sim
         window = self.window.get()
         rows, columns = window if isinstance(window, tuple) else map(np.arange, sim.shape)
@@ -65,7 +64,6 @@ class PointDetector(_Detector):
     """Counts where the stage is."""
 
     def trigger(self) -> Done:
-        """Count."""
         sim, pixel = self._sim, self._pixel()
         images = sim.source.measure(sim.view(pixel[:1], pixel[1:], sim.dwell_s))
         self._values = {key: float(image[0, 0]) for key, image in images.items()}
@@ -83,12 +81,10 @@ class RowDetector(_Detector):
         sim.x.on_move = self._sweep
 
     def trigger(self) -> Done:
-        """Arm."""
         self._armed = Done()
         return self._armed
 
     def pause(self) -> None:
-        """Disarm."""
         self._armed = None
 
     def _sweep(self, start_um: float, stop_um: float, moving: Done) -> None:
@@ -112,7 +108,6 @@ class CameraDetector(_Detector):
         self.image_hints.update(signal="transmission", i0_key=None, channel_keys={}, dwell_s=1.0)
 
     def trigger(self) -> Done:
-        """Expose."""
         sim = self._sim
         if not isinstance(sim.source, Simulated):
             raise InputError("a replayed stack has no flat or dark images; use its scanning detector")

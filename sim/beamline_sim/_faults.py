@@ -54,5 +54,4 @@ class Faults:
         return 0.0 if dumped else exp(-time_s / (3600 * self.lifetime_h))
 
     def ring_current_ma(self, time_s: float) -> float:
-        """Return the ring current at a time."""
         return _FULL_CURRENT_MA * self.beam(time_s)

@@ -19,7 +19,6 @@ class Done:
         self._lock = threading.Lock()
 
     def add_callback(self, callback: Callable[[Any], object]) -> None:
-        """Call back when finished, or now if already so."""
         with self._lock:
             if not self.done:
                 self._callbacks.append(callback)
@@ -30,7 +29,6 @@ class Done:
         """Return nothing: a simulated action finishes or hangs."""
 
     def finish(self) -> "Done":
-        """Finish, if not already so."""
         with self._lock:
             self.done = self.success = True
             callbacks, self._callbacks = self._callbacks, []
@@ -83,7 +81,6 @@ class Setting(Signal):  # type: ignore[misc]
     """A signal that is set at once."""
 
     def set(self, value: Any) -> Done:
-        """Take the value."""
         self.put(value)
         return Done().finish()
 
@@ -119,18 +116,15 @@ class SimMotor(Device):  # type: ignore[misc]
 
     @property
     def position(self) -> float:
-        """Where it is."""
         return float(self.readback.get())
 
     def check_value(self, value: float) -> None:
-        """Refuse a position outside the limits."""
         if not self.limits[0] <= value <= self.limits[1]:
             raise LimitError(f"its limits are {self.limits[0]:g} to {self.limits[1]:g}")
         if self.on_check is not None:
             self.on_check(value)
 
     def set(self, value: float) -> Done:
-        """Move."""
         self.check_value(value)
         self.n_moves += 1
         if self.n_moves - 1 == self.stuck_after:
@@ -151,7 +145,6 @@ class SimShutter(Signal):  # type: ignore[misc]
         self._clock, self.travel_s = clock, travel_s
 
     def set(self, value: int) -> Done:
-        """Open or close."""
         travel_s = self.travel_s if value != self.get() else 0.0
         self.put(int(value))
         return self._clock.set(travel_s)

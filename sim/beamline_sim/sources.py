@@ -50,7 +50,6 @@ class Source(Protocol):
 
     def measure(self, view: View) -> dict[str, Array]:
         """Return (y, x) images."""
-        ...
 
 
 def _hints(shape: tuple[int, ...], has_i0: bool, channels: Any, **others: Any) -> dict[str, Any]:

@@ -125,6 +125,5 @@ def find_spectra(values: Floats, count: int, seed: int, start: Floats | None = N
 
 
 def unit_rows(rows: Floats) -> Floats:
-    """Scale each row that is not zero to unit length."""
     norms = np.linalg.norm(rows, axis=1, keepdims=True)
     return np.asarray(rows / np.where(norms, norms, 1))

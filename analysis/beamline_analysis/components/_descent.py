@@ -104,12 +104,10 @@ class Descent:
 
     @property
     def iterations(self) -> int:
-        """How many were made."""
         return len(self.costs) - 1
 
 
 def solve_maps(problem: Problem, spectra: Floats, start: Floats | None = None) -> Factors:
-    """Find the best maps for `spectra`."""
     basis, valid = problem.basis, problem.valid
     linear = (spectra if basis is None else spectra @ basis) @ problem.values
     linear -= problem.sparseness * problem.scale

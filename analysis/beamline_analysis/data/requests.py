@@ -32,4 +32,3 @@ class Advisor(Protocol):
 
     def advise(self, candidates_ev: Sequence[float], remaining: int) -> Future[Advice]:
         """Choose among `candidates_ev`, given every frame emitted so far and `remaining` more to take. Never block."""
-        ...

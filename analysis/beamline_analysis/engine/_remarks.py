@@ -21,7 +21,6 @@ def too_thick(subset: PixelSubset | None, signal: Signal, options: AnalysisOptio
 
 
 def left_out(masked_fraction: float, energy_ev: Floats, library: Library | None) -> Iterator[str]:
-    """Yield what was left out."""
     if masked_fraction:
         percent = np.format_float_positional(100 * masked_fraction, 2, fractional=False, trim="-")
         yield f"{percent}% of the readings are masked: invalid, not scanned or out of view."

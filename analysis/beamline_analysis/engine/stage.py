@@ -59,4 +59,3 @@ class Stage(Protocol):
 
     def learn(self, stack: Prepared) -> Output | Pass:
         """Learn from the pixel subset, and return the pass that makes the maps, or the output if none is needed."""
-        ...

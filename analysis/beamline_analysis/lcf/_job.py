@@ -36,7 +36,6 @@ class PhaseJob:
     weights: Weights | None = None
 
     def __call__(self, block: Block) -> BlockMaps:
-        """Update the block's sums, and return its maps."""
         planes = [plane for plane, covered in zip(block.planes, self.covered, strict=True) if covered]
         block.sums.update(equations(planes, 1 / np.array([p.variance for p in planes]), self.basis), block.read)
         maps = fit_pixels(block.sums, block.width, self.rules, self.weights(block, planes) if self.weights else None)

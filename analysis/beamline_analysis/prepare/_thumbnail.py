@@ -48,7 +48,6 @@ class Thumbnail:
 
     @classmethod
     def of(cls, frame: Frame, saturation: float | None) -> Self:
-        """Summarise a frame."""
         step = ceil(sqrt(frame.data.shape[0] * frame.data.shape[1] / _PIXELS))
         image, i0 = readings(frame, saturation, step=step), own_i0(frame, step=step)
         image[np.isinf(image)] = np.nan

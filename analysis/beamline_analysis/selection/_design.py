@@ -46,7 +46,6 @@ class Design:
 
     @classmethod
     def build(cls, library: Library, energy_ev: Floats, noise: Noise) -> Self:
-        """Model the readings at `energy_ev`."""
         edge = find_edge(library.energy_ev, library.spectra)
         signal = noise.signal or ("transmission" if edge.middle_ev < _SOFT_EDGE_EV else "fluorescence")
         floor = library.spectra[:, library.energy_ev <= edge.middle_ev].min(axis=1, keepdims=True)
@@ -71,7 +70,6 @@ class Design:
         return optimal.choose(basis, self.variance[rivals].mean(axis=1), np.eye(len(goal)), goal, n, taken)
 
     def predict(self, taken: Iterable[int]) -> Prediction:
-        """Predict the fit to the energies `taken`."""
         taken = list(taken)
         return Prediction(self.names, self._errors(taken), self._confusions(taken), self.noise)
 

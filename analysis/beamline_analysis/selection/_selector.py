@@ -44,7 +44,6 @@ class Selector:
         noise: Noise | None,
         training: Training | None,
     ) -> Self:
-        """Check the inputs, and put the candidates in order."""
         if method not in METHODS:
             raise InputError(f"method is {method!r}; choose from {', '.join(METHODS)}")
         if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**32:
@@ -103,7 +102,6 @@ class Selector:
         return min(max(2, len(self.fixed), len(self.anchors) + 1), self.candidates_ev.size)
 
     def pick(self, n: int) -> Ints:
-        """Return the rising indices of `n` candidates."""
         if not isinstance(n, int | np.integer):
             raise InputError(f"the number of energies is {n!r}; give a whole number")
         if n > self.candidates_ev.size:
@@ -161,7 +159,6 @@ def _grid(library: Library | None, method: str, candidates: ArrayLike | None) ->
 
 
 def _distinct(energies: ArrayLike | None, what: str) -> Floats:
-    """Return energies in rising order, without repeats."""
     try:
         energy_ev = np.sort(np.asarray(energies, dtype=float), axis=None)
     except (TypeError, ValueError):

@@ -46,7 +46,6 @@ class Studio:
         self._made: dict[str, tuple[tuple[object, ...], Any]] = {}
 
     def content(self) -> Content:
-        """Return the content for the newest status."""
         status = self._get_status()
         return self._once("content", lambda: self._try(status), status)
 

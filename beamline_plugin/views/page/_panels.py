@@ -50,8 +50,6 @@ class MapPanel:
 
 
 class ChartPanel:
-    """A `Chart`."""
-
     def __init__(self, name: str) -> None:
         self._x_range, self._y_range = models.Range1d(), models.Range1d()
         self.plot = models.Plot(name=name, x_range=self._x_range, y_range=self._y_range, min_border=6, **_BARE)

@@ -32,7 +32,6 @@ def with_signal(setup: Setup | None, signal: Signal | None) -> Setup:
 def describe_stack(
     detectors: Sequence[Readable[Any]], setup: Setup, energies_ev: list[float], selection: dict[str, Any] | None
 ) -> StackMetadata:
-    """Return the description of a new stack, in plain values."""
     if not isinstance(detectors, Sequence) or not (detectors or setup.stub.stages_detectors):
         raise InputError(f"detectors is {name_of(detectors)}; give a list of one or more, such as [camera]")
     fields = setup.describe(detectors)

@@ -12,11 +12,9 @@ class Clock(Protocol):
 
     def now(self) -> float:
         """Return the time in s, from any origin."""
-        ...
 
     def sleep(self, duration_s: float) -> MsgGenerator[Any]:
         """Wait, as a plan."""
-        ...
 
 
 class WallClock:
@@ -25,5 +23,4 @@ class WallClock:
     now = staticmethod(time.monotonic)
 
     def sleep(self, duration_s: float) -> MsgGenerator[Any]:
-        """Wait, as a plan."""
         yield from bps.sleep(duration_s)

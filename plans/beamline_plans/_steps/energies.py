@@ -17,11 +17,9 @@ class Chosen(Protocol):
     @property
     def energy_ev(self) -> Floats:
         """The energies."""
-        ...
 
     def to_json(self) -> dict[str, Any]:
         """Return how they were chosen."""
-        ...
 
 
 def as_energies(energies: Chosen | ArrayLike) -> list[float]:

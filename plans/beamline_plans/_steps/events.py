@@ -79,7 +79,6 @@ class Events:
         self._descriptors: set[str] = set()
 
     def __call__(self, name: str, document: Mapping[str, Any]) -> None:
-        """Note our own descriptors and events."""
         if name == "descriptor" and any(v.name in document["object_keys"] for v in self._values.values()):
             self._descriptors.add(document["uid"])
             self.data_keys[document["name"]] = document["data_keys"]

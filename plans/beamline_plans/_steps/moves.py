@@ -19,7 +19,6 @@ class ScanError(BeamlineError):
 
 
 def name_of(device: object) -> str:
-    """Return a device's name, for messages."""
     return str(getattr(device, "name", device))
 
 

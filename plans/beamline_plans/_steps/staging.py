@@ -39,6 +39,5 @@ class Staging:
         return (yield from bpp.plan_mutator(hook, make_way))  # type: ignore[no-any-return]
 
     def take_back(self) -> MsgGenerator[None]:
-        """Stage the detectors that a hook left unstaged."""
         for detector in [detector for detector, is_staged in self._is_staged.items() if not is_staged]:
             yield from bps.stage(detector, wait=True)

@@ -21,7 +21,6 @@ from .shot import Fields, Hook, Image, ImageStub, Shot, Timing
 
 
 def trigger(shot: Shot, group: str) -> MsgGenerator[list[Status]]:
-    """Trigger every detector that can be."""
     statuses = []
     for detector in shot.detectors:
         if isinstance(detector, Triggerable):

@@ -47,7 +47,6 @@ class Grid:
             raise InputError(f"a grid has shape {self.shape} and pixels of {self.pixel_um} um; give positive values")
 
     def positions_um(self, region: Region | None) -> tuple[Floats, Floats]:
-        """Return the y of each row and the x of each column."""
         rows, columns = region or map(np.arange, self.shape)
         return self.origin_um[0] + rows * self.pixel_um[0], self.origin_um[1] + columns * self.pixel_um[1]
 

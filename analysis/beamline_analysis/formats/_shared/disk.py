@@ -43,7 +43,6 @@ class DiskStack:
 
     @classmethod
     def of(cls, path: Path, stored: Any, axes: tuple[int, ...] = (0, 1, 2)) -> Self:
-        """Describe an open h5py dataset or Zarr array."""
         shape = tuple(stored.shape[axis] for axis in axes) if stored.ndim == 3 else stored.shape
         check_stack(shape, stored.dtype, MAX_DISK_BYTES)
         return cls(path.resolve(), stored.name, shape, stored.dtype.newbyteorder("="), axes)
@@ -92,12 +91,10 @@ class DiskImage:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The numbers of rows and columns."""
         return self.stack.shape[1:]
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """The type of the values."""
         return self.stack.dtype
 
     def __getitem__(self, key: Any) -> Array:

@@ -47,7 +47,6 @@ def read_text(path: Path) -> str:
 
 
 def check_text_size(n_bytes: int) -> None:
-    """Refuse more text than any table or header holds."""
     if n_bytes > MAX_TEXT_BYTES:
         raise InputError(f"holds more than the limit of {MAX_TEXT_BYTES / 1e6:g} MB of text; give a smaller file")
 

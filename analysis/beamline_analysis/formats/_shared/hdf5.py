@@ -23,7 +23,6 @@ def texts(value: Any) -> list[str]:
 
 
 def text(value: Any) -> str:
-    """Return the one string in an attribute or a dataset."""
     return "".join(texts(value)[:1])
 
 
@@ -39,7 +38,6 @@ def load(dataset: Any, limit: int = MAX_MEMORY_BYTES) -> Array:
 
 
 def vector(dataset: Any) -> Floats:
-    """Read an axis or another short list of numbers."""
     return load(dataset, MAX_TEXT_BYTES).astype(float).ravel()
 
 
@@ -61,21 +59,18 @@ def stated_signal(dataset: Any) -> Signal | None:
 
 
 def add_group(parent: h5py.Group, name: str, nx_class: str, **attributes: Any) -> h5py.Group:
-    """Create a NeXus group."""
     group = parent.create_group(name)
     group.attrs.update(NX_class=nx_class, **attributes)
     return group
 
 
 def add(group: h5py.Group, name: str, values: Any, unit: str | None = None) -> None:
-    """Create a dataset with its unit."""
     group[name] = values
     if unit:
         group[name].attrs["units"] = unit
 
 
 def add_texts(group: h5py.Group, name: str, values: Iterable[str]) -> None:
-    """Create a list of UTF-8 strings, which may be empty."""
     encoded = [value.replace("\0", "").encode(errors="replace") for value in values]
     group.create_dataset(name, (len(encoded),), h5py.string_dtype(), np.array(encoded, dtype=object))
 

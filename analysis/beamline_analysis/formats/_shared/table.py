@@ -56,7 +56,6 @@ class Table:
 
     @property
     def energy_column(self) -> int | None:
-        """The first column that is labelled as energy."""
         return next((index for index, label in enumerate(self.labels) if _ENERGY.match(label)), None)
 
 

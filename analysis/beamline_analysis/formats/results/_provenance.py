@@ -85,7 +85,6 @@ class Provenance:
 
 
 def _files_of(path: Path) -> Iterator[Path]:
-    """Yield every file that an input stands for."""
     if path.is_dir():  # Only Zarr is read from subfolders. Others may hold anything, such as a catalog.
         yield from sorted(file for file in path.glob("**/*" if is_zarr(path) else "*") if file.is_file())
     else:

@@ -171,8 +171,6 @@ def _read_completed(group: h5py.Group) -> CompletedStack:
 
 
 class _StoredImages(Sequence[Floats]):
-    """Images that are read when they are asked for."""
-
     def __init__(self, stack: DiskStack) -> None:
         self._stack = stack
 

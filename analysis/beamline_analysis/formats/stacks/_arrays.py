@@ -22,7 +22,6 @@ def read_plain(path: Path, file: h5py.File, channel: str | int | None) -> Conten
 
 
 def is_zarr(path: Path) -> bool:
-    """Return whether a path is a Zarr folder."""
     return any((path / marker).exists() for marker in ("zarr.json", ".zarray", ".zgroup"))
 
 

@@ -35,7 +35,6 @@ def read_ncb(path: Path) -> Contents:
 
 
 def description_file(path: Path) -> Path:
-    """Return the ``.dat`` file that belongs to a stack."""
     for suffix in (".dat", ".DAT"):
         if path.with_suffix(suffix).is_file():
             return path.with_suffix(suffix)

@@ -14,7 +14,6 @@ AXES = ("energy", "sample_y", "sample_x")
 
 
 def stxm_entries(file: h5py.File) -> list[str]:
-    """Return the names of a file's NXstxm entries."""
     return [name for name, entry in _groups(file, "NXentry").items() if hdf5.text(entry.get("definition")) == "NXstxm"]
 
 

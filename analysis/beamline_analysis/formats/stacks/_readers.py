@@ -54,7 +54,6 @@ READERS = (
 
 
 def read_contents(path: Path, **chosen: Choice) -> Contents:
-    """Read a file or a folder with the reader that owns it."""
     if (reader := next((reader for reader in READERS if reader.owns(path)), None)) is None:
         raise InputError("is not a kind of stack that can be read; give a .hdr, .ncb, TIFF or HDF5 file, or a folder")
     for kind, wanted in chosen.items():

@@ -23,7 +23,6 @@ def is_result(file: h5py.File) -> bool:
 
 
 def read_result_stack(path: Path, file: h5py.File) -> Contents:
-    """Read a result's registered absorbance."""
     group = file["entry/stack"]
     data = DiskStack.of(path, group["data"])
     return Contents(data, hdf5.vector(group["energy"]), "absorbance", pixel_um=stored_pixel_um(group))

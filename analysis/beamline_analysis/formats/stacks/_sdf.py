@@ -81,7 +81,6 @@ def read_sdf(path: Path, channel: str | int | None, region: str | int | None) ->
 
 
 def image_files(path: Path) -> list[Path]:
-    """Return the images that belong to a header."""
     pattern = re.compile(rf"{re.escape(path.stem)}_[a-z]\d+\.xim", re.IGNORECASE)
     return sorted(file for file in path.parent.iterdir() if pattern.fullmatch(file.name))
 
