@@ -10,6 +10,7 @@ from typing import Any
 
 import orjson
 
+from beamline_analysis import formats
 from beamline_analysis.data import InputError, Snapshot
 
 from .status import Status
@@ -35,8 +36,6 @@ def write_outputs(status: Status, folder: str | Path, inputs: Iterable[str | Pat
     inputs : paths
         Files whose checksums go in result.h5.
     """
-    from beamline_analysis.formats import write_result
-
     from .views.plots import write_component_count
     from .views.report import write_report
 
@@ -44,7 +43,7 @@ def write_outputs(status: Status, folder: str | Path, inputs: Iterable[str | Pat
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".writing-", dir=folder) as name:
         scratch = Path(name)
-        write_result(scratch / RESULT, snapshot, uid=status.uid, inputs=tuple(inputs))
+        formats.write_result(scratch / RESULT, snapshot, uid=status.uid, inputs=tuple(inputs))
         (scratch / SUMMARY).write_bytes(orjson.dumps(summarise(status), option=orjson.OPT_INDENT_2) + b"\n")
         write_report(scratch / REPORT, status)
         if snapshot.nnma and snapshot.nnma.model and snapshot.nnma.model.count:

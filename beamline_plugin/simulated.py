@@ -6,19 +6,8 @@ from typing import Literal, get_args
 
 import numpy as np
 
+import beamline_plans as plans
 from beamline_analysis.data import InputError, Stack
-from beamline_plans import (
-    BeamCheck,
-    Beamline,
-    FlatFieldCamera,
-    FlyRows,
-    Grid,
-    PointRaster,
-    Scanner,
-    Setup,
-    Shutter,
-    Timing,
-)
 from beamline_sim import SimBeamline
 from beamline_sim.sources import SIGNAL, View
 
@@ -27,7 +16,7 @@ Mode = Literal["scanner", "fly", "raster", "camera"]
 _EXPECTED_FRAMES = 16
 
 
-def simulated_beamline(sim: SimBeamline, image: Mode = "scanner") -> Beamline:
+def simulated_beamline(sim: SimBeamline, image: Mode = "scanner") -> plans.Beamline:
     """Return a simulator's devices with its shutter, beam check, clock and overheads.
 
     Parameters
@@ -44,16 +33,16 @@ def simulated_beamline(sim: SimBeamline, image: Mode = "scanner") -> Beamline:
     """
     if image not in get_args(Mode):
         raise InputError(f"image is {image!r}; choose from {', '.join(get_args(Mode))}")
-    grid = Grid(sim.y, sim.x, sim.shape, sim.pixel_um)
-    fly = FlyRows(grid, sim.dwell_s, velocity=sim.x.velocity, n_points=sim.row_detector.n_points)
+    grid = plans.Grid(sim.y, sim.x, sim.shape, sim.pixel_um)
+    fly = plans.FlyRows(grid, sim.dwell_s, velocity=sim.x.velocity, n_points=sim.row_detector.n_points)
     detector, stub = {
-        "scanner": (sim.detector, Scanner(sim.detector.window)),
+        "scanner": (sim.detector, plans.Scanner(sim.detector.window)),
         "fly": (sim.row_detector, fly),
-        "raster": (sim.point_detector, PointRaster(grid, sim.dwell_s, snake=True)),
-        "camera": (sim.camera, FlatFieldCamera(sim.coarse_x, 0.0, 2 * sim.shape[1] * sim.pixel_um[1])),
+        "raster": (sim.point_detector, plans.PointRaster(grid, sim.dwell_s, snake=True)),
+        "camera": (sim.camera, plans.FlatFieldCamera(sim.coarse_x, 0.0, 2 * sim.shape[1] * sim.pixel_um[1])),
     }[image]
-    beam = BeamCheck(sim.ring_current, minimum=10.0, recover_s=600.0, poll_s=30.0)
-    timing = Timing(
+    beam = plans.BeamCheck(sim.ring_current, minimum=10.0, recover_s=600.0, poll_s=30.0)
+    timing = plans.Timing(
         mono_ev_per_s=sim.mono.velocity.get(),
         mono_settle_s=sim.mono.settle_s,
         stage_um_per_s=sim.x.velocity.get(),
@@ -61,8 +50,8 @@ def simulated_beamline(sim: SimBeamline, image: Mode = "scanner") -> Beamline:
         shutter_s=sim.shutter.travel_s,
         readout_s=sim.readout_s,
     )
-    setup = Setup(image=stub, shutter=Shutter(sim.shutter), beam=beam, clock=sim.clock)
-    return Beamline(sim.name, [detector], sim.mono, setup, tuple(sim.candidates_ev.tolist()), timing)
+    setup = plans.Setup(image=stub, shutter=plans.Shutter(sim.shutter), beam=beam, clock=sim.clock)
+    return plans.Beamline(sim.name, [detector], sim.mono, setup, tuple(sim.candidates_ev.tolist()), timing)
 
 
 def expected_stack(sim: SimBeamline, energy_ev: Sequence[float]) -> Stack:

@@ -1,7 +1,7 @@
 """The analysis as users call it: the pipeline with its stages."""
 
 from collections.abc import Iterable, Sequence
-from typing import Self
+from contextlib import AbstractContextManager
 
 from .components.stage import ComponentStage
 from .data import Advice, AnalysisOptions, Frame, Library, Snapshot, Stack
@@ -15,7 +15,7 @@ from .survey import SurveyModel
 from .survey.stage import SurveyStage
 
 
-class Analysis:
+class Analysis(AbstractContextManager["Analysis"]):
     """The analysis of one stack, which may still be growing. Use it from one thread at a time.
 
     Parameters
@@ -57,9 +57,6 @@ class Analysis:
     def close(self) -> None:
         """Release the files that frames spilled to. Snapshots stay valid."""
         self.store.spill.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *error: object) -> None:
         self.close()

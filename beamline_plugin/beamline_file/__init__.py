@@ -1,17 +1,15 @@
 """An EPICS beamline, described in a TOML file."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+import beamline_plans
 
 from ._schema import parse_beamline, read_toml
-
-if TYPE_CHECKING:
-    from beamline_plans import Beamline
 
 __all__ = ["parse_beamline", "read_beamline", "read_toml"]
 
 
-def read_beamline(path: str | Path) -> "Beamline":
+def read_beamline(path: str | Path) -> "beamline_plans.Beamline":
     """Read a beamline file and connect to its PVs. Nothing moves.
 
     Examples

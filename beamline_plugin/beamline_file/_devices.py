@@ -8,20 +8,8 @@ from typing import Any
 import numpy as np
 from ophyd import EpicsMotor, EpicsSignal, EpicsSignalRO
 
+import beamline_plans as plans
 from beamline_analysis.data import InputError
-from beamline_plans import (
-    BeamCheck,
-    Beamline,
-    Camera,
-    Fields,
-    FlyRows,
-    Grid,
-    PointRaster,
-    Setup,
-    Shutter,
-    Timing,
-    ZonePlate,
-)
 from beamline_plans.imaging.shot import ImageStub
 
 from ._schema import BeamlineFile, ImageTable
@@ -101,7 +89,7 @@ class _Connector:
                 ) from None
 
 
-def connect(file: BeamlineFile) -> Beamline:
+def connect(file: BeamlineFile) -> plans.Beamline:
     """Return the beamline that a file describes, once all its PVs have connected."""
     if file.addresses:  # libca reads these once, when the process makes its first PV.
         os.environ.update(EPICS_CA_ADDR_LIST=" ".join(file.addresses), EPICS_CA_AUTO_ADDR_LIST="NO")
@@ -120,9 +108,9 @@ def connect(file: BeamlineFile) -> Beamline:
         signals[channel_keys[name]] = make(EpicsSignalRO, f"detector.channels.{name}", pv)
     trigger = make(EpicsSignal, "detector.trigger", detector.trigger, put_complete=True)
     image = file.image
-    setup = Setup(
+    setup = plans.Setup(
         image=_stub(image, make),
-        fields=Fields(
+        fields=plans.Fields(
             "image", detector.signal, detector.i0 and "i0", channel_keys, image.shape, image.pixel_um, image.dwell_s
         ),
         mono_unit=energy.unit,
@@ -131,32 +119,32 @@ def connect(file: BeamlineFile) -> Beamline:
         **_optional_parts(file, make),
     )
     make.wait(file.connect_timeout_s)
-    timing = Timing(**file.timing.model_dump(exclude_none=True))
-    return Beamline(file.name, [_Detector(trigger, signals, image)], mono, setup, energy.candidates_ev, timing)
+    timing = plans.Timing(**file.timing.model_dump(exclude_none=True))
+    return plans.Beamline(file.name, [_Detector(trigger, signals, image)], mono, setup, energy.candidates_ev, timing)
 
 
 def _stub(image: ImageTable, make: _Connector) -> ImageStub:
     if image.mode == "camera":
-        return Camera(image.exposure_s)
+        return plans.Camera(image.exposure_s)
     assert image.pixel_um and image.origin_um and image.unit and image.dwell_s  # noqa: PT018 - the file is validated
     y, x = make(EpicsMotor, "image.y", image.y, "y"), make(EpicsMotor, "image.x", image.x, "x")
-    grid = Grid(y, x, image.shape, image.pixel_um, image.origin_um, _UM_PER_UNIT[image.unit])
+    grid = plans.Grid(y, x, image.shape, image.pixel_um, image.origin_um, _UM_PER_UNIT[image.unit])
     if image.mode == "raster":
-        return PointRaster(grid, image.dwell_s, snake=image.snake)
+        return plans.PointRaster(grid, image.dwell_s, snake=image.snake)
     # Put completion, since a motor record may round the speed, and then its read-back would never match.
     velocity = make(EpicsSignal, "image.x", f"{image.x}.VELO", "x_velocity", put_complete=True)
     n_points = make(EpicsSignal, "image.n_points", image.n_points, "n_points", put_complete=True)
-    return FlyRows(grid, image.dwell_s, snake=image.snake, velocity=velocity, n_points=n_points)
+    return plans.FlyRows(grid, image.dwell_s, snake=image.snake, velocity=velocity, n_points=n_points)
 
 
 def _optional_parts(file: BeamlineFile, make: _Connector) -> dict[str, Any]:
     parts: dict[str, Any] = {}
     if shutter := file.shutter:
         device = make(EpicsSignal, "shutter.pv", shutter.pv, put_complete=True)
-        parts["shutter"] = Shutter(device, shutter.open, shutter.closed)
+        parts["shutter"] = plans.Shutter(device, shutter.open, shutter.closed)
     if beam := file.beam:
-        parts["beam"] = BeamCheck(make(EpicsSignalRO, "beam.pv", beam.pv), **beam.model_dump(exclude={"pv"}))
+        parts["beam"] = plans.BeamCheck(make(EpicsSignalRO, "beam.pv", beam.pv), **beam.model_dump(exclude={"pv"}))
     if plate := file.zone_plate:
         motor = make(EpicsMotor, "zone_plate.motor", plate.motor)
-        parts["zone_plate"] = ZonePlate(motor, **plate.model_dump(exclude={"motor"}))
+        parts["zone_plate"] = plans.ZonePlate(motor, **plate.model_dump(exclude={"motor"}))
     return parts

@@ -24,8 +24,6 @@ class _Table(BaseModel):
 
 
 class EnergyTable(_Table):
-    """The monochromator, and the full scan."""
-
     motor: PV | None = None
     setpoint: PV | None = None
     readback: PV | None = None
@@ -51,8 +49,6 @@ class EnergyTable(_Table):
 
 
 class DetectorTable(_Table):
-    """What to trigger, and what to read."""
-
     trigger: PV
     image: PV
     i0: PV | None = None
@@ -65,8 +61,6 @@ _NEEDED["fly"] = (*_NEEDED["raster"], "n_points")
 
 
 class ImageTable(_Table):
-    """How an image is taken."""
-
     mode: Literal["camera", "fly", "raster"]
     shape: tuple[Size, Size]
     pixel_um: tuple[Positive, Positive] | None = None
@@ -104,8 +98,6 @@ class BeamTable(_Table):
 
 
 class ZonePlateTable(_Table):
-    """Focus tracking."""
-
     motor: PV
     energy_ev: Positive
     position: Number
@@ -113,8 +105,6 @@ class ZonePlateTable(_Table):
 
 
 class TimingTable(_Table):
-    """Overheads, for a dry run."""
-
     mono_ev_per_s: Positive | None = None
     mono_settle_s: NotNegative | None = None
     stage_um_per_s: Positive | None = None

@@ -1,4 +1,4 @@
-"""The `beamline-plugin` command. Commands import what they need when they run, so that `--help` is instant."""
+"""The `beamline-plugin` command. Heavy modules load only when a command uses them, so that `--help` is instant."""
 
 import logging
 import signal
@@ -10,8 +10,8 @@ import typer
 from beamline_analysis.data import BeamlineError
 
 from ._analyze import analyze, watch
-from ._groups import with_groups
 from ._housekeeping import export, ioc, list_scans, sync
+from ._options import with_groups
 from ._scan import scan
 from ._select import select
 
@@ -35,14 +35,11 @@ def _root(
     """Measure only the X-ray energies that matter, and see the phase map while the scan runs."""
 
 
-def _has_traceback(record: logging.LogRecord) -> bool:
-    return bool(record.exc_info)
-
-
 def main() -> None:
     """Run the command line. A fault that the user can put right is one line, without a traceback."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # end as on Ctrl-C, with the files closed
-    logging.getLogger("beamline_plugin.live.analysis").addFilter(_has_traceback)  # the rest is printed as warnings
+    # Failures without a traceback are printed as warnings already.
+    logging.getLogger("beamline_plugin.live.analysis").addFilter(lambda record: bool(record.exc_info))
     try:
         app()
     except (BeamlineError, OSError) as error:

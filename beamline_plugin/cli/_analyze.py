@@ -10,6 +10,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import beamline_analysis
+import beamline_plugin as plugin
 from beamline_analysis.data import BeamlineError, InputError
 
 from ._options import Fitting, LayoutOption, Showing, StackFiles, read_layout
@@ -30,11 +32,8 @@ def analyze(
     showing: Showing,
 ) -> None:
     """Analyse a stack file or a stored run. A run's uid is enough to give its live result again."""
-    import beamline_analysis
     from beamline_analysis.dask_runner import dask_runner
     from beamline_analysis.engine.blocks import Runner, run_on_threads
-
-    from .. import Status, write_outputs
 
     check_out(showing.out)
     path, inputs = Path(stack[0]), [*fitting.files, *files.files]
@@ -49,19 +48,17 @@ def analyze(
             say(library.notes if library else ())
             measured = files.read(path, options.signal, bool(scheduler))
             snapshot = beamline_analysis.analyze(measured, library, options, runner)
-            status = Status(title=path.name, state="finished", snapshot=snapshot, library=library)
+            status = plugin.Status(title=path.name, state="finished", snapshot=snapshot, library=library)
             inputs.append(path)
         else:
-            from .. import open_catalog
-
             files.refuse_without_file()
-            catalog = cleanup.enter_context(open_catalog(showing.catalog, create=False))
+            catalog = cleanup.enter_context(plugin.open_catalog(showing.catalog, create=False))
             stored = catalog.stack(*stack, layout=read_layout(layout))
             library = fitting.library(stored.library)
             say(library.notes if library else ())
             options = fitting.options(None if reset else stored.options)
             status = stored.analyze(library, options, channels=files.channels(), runner=runner)
-    write_outputs(status, showing.out, inputs)
+    plugin.write_outputs(status, showing.out, inputs)
     status = replace(status, folder=showing.out)
     with page(lambda: status, showing):
         conclude(status, showing)
@@ -77,7 +74,6 @@ def watch(
     showing: Showing,
 ) -> None:
     """Follow the scans that another process or host stores in a catalog, until Ctrl-C."""
-    from .. import LiveAnalysis, Status, open_catalog
     from ..views.terminal import show_progress
 
     check_out(showing.out)
@@ -85,11 +81,11 @@ def watch(
     library, changes, channels = fitting.library(), fitting.changes(), files.channels()
     described, stop = read_layout(layout), threading.Event()
     inputs = [*fitting.files, *files.files]
-    live = LiveAnalysis(library, changes, layout=described, out=showing.out, inputs=inputs, channels=channels)
-    ended: queue.SimpleQueue[Status] = queue.SimpleQueue()
+    live = plugin.LiveAnalysis(library, changes, layout=described, out=showing.out, inputs=inputs, channels=channels)
+    ended: queue.SimpleQueue[plugin.Status] = queue.SimpleQueue()
     told: set[str | None] = set()
 
-    def hear(status: Status) -> None:
+    def hear(status: plugin.Status) -> None:
         if status.state in ("finished", "interrupted") and status.uid not in told:
             told.add(status.uid)
             ended.put(status)
@@ -99,7 +95,7 @@ def watch(
             say([f"There is no catalog in {showing.catalog} yet; waiting for the first scan."])
             while not Path(showing.catalog, "catalog.db").exists():
                 stop.wait(_POLL_S)
-        catalog = cleanup.enter_context(open_catalog(showing.catalog, create=False))
+        catalog = cleanup.enter_context(plugin.open_catalog(showing.catalog, create=False))
         cleanup.enter_context(live).subscribe(hear)
         cleanup.enter_context(page(lambda: live.status, showing, linger=False))
         cleanup.enter_context(show_progress(lambda: live.status))

@@ -6,6 +6,9 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+import beamline_plugin as plugin
+from beamline_analysis import formats
+
 from ._options import CatalogOption
 from ._present import say
 
@@ -17,9 +20,7 @@ def list_scans(
     limit: Annotated[int, Option(metavar="N", min=1, help="How many to list.")] = 20,
 ) -> None:
     """List past scans, the newest first."""
-    from .. import open_catalog
-
-    with open_catalog(catalog, create=False) as opened:
+    with plugin.open_catalog(catalog, create=False) as opened:
         scans = opened.scans(limit)
     for scan in scans:
         shares = sorted((scan.phase_shares or {}).items(), key=lambda item: -item[1])[:_PHASES_SHOWN]
@@ -34,16 +35,12 @@ def export(
     out: Annotated[Path, Option(metavar="FOLDER", help="Where the files go.")] = Path("exports"),
 ) -> None:
     """Write a result's stack, maps or spectra in the formats that other programs open."""
-    from beamline_analysis import formats
-
     say(map(str, formats.export(formats.read_result(result), out, kinds)))
 
 
 def sync(catalog: CatalogOption = "catalog") -> None:
     """Put in the catalog the documents that went to disk while it was out of reach."""
-    from .. import open_catalog
-
-    with open_catalog(catalog, create=False) as opened:
+    with plugin.open_catalog(catalog, create=False) as opened:
         say([*(f"Stored {uid}" for uid in opened.sync()), f"{opened.name} is up to date."])
 
 

@@ -1,18 +1,18 @@
 """The options that several commands share, and the values that they stand for."""
 
-from dataclasses import dataclass, replace
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass, replace
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
+import numpy as np
 from typer import Option
 
-from beamline_analysis.data import FITS, InputError
-
-if TYPE_CHECKING:
-    from beamline_analysis import AnalysisOptions, Library, Stack
-    from beamline_analysis.data import Array
-
-    from .. import Layout
+import beamline_plugin as plugin
+from beamline_analysis import data, formats, selection
+from beamline_analysis.data import FITS, AnalysisOptions, Array, InputError
 
 DEFAULT_ENERGIES = 16
 IN_MEMORY_BYTES = 1 << 30
@@ -43,15 +43,12 @@ class Choosing:
 
     def arguments(self, signal: str | None, seed: int | None, full_ev: Any = None) -> dict[str, Any]:
         """Return the keyword arguments that the functions of `beamline_analysis.selection` share."""
-        from beamline_analysis.formats import read_energies
-        from beamline_analysis.selection import Noise
-
         counted: Any = None if signal == "absorbance" else signal
         return {
-            "candidates": read_energies(self.candidates) if self.candidates else full_ev,
+            "candidates": formats.read_energies(self.candidates) if self.candidates else full_ev,
             "forced": self.force or (),
             "seed": seed or 0,
-            "noise": Noise(self.counts, counted),
+            "noise": selection.Noise(self.counts, counted),
         }
 
 
@@ -78,27 +75,21 @@ class Fitting:
     nnma_start: Annotated[Literal["clusters", "references", "random"] | None, Option(help="[default: clusters]")] = None
     seed: Annotated[int | None, Option(metavar="N", help="Of everything random.  [default: 0]")] = None
 
-    def library(self, stored: "Library | None" = None) -> "Library | None":
+    def library(self, stored: "data.Library | None" = None) -> "data.Library | None":
         """Read the references, or else take the `stored` ones."""
-        from beamline_analysis.formats import read_library
-
         if self.references:
-            return read_library(*self.references, names=self.pick or None)
+            return formats.read_library(*self.references, names=self.pick or None)
         if self.pick and stored is None:
             raise InputError("--pick chooses among references, but there are none; give --references")
         return stored.pick(self.pick) if stored and self.pick else stored
 
-    def options(self, stored: "AnalysisOptions | None" = None) -> "AnalysisOptions":
+    def options(self, stored: AnalysisOptions | None = None) -> AnalysisOptions:
         """Return the options that were given, over the `stored` ones."""
-        from beamline_analysis import AnalysisOptions
-
         return replace(stored or AnalysisOptions(), **self.changes())
 
     def changes(self) -> dict[str, Any]:
-        from beamline_analysis import AnalysisOptions
-        from beamline_analysis.formats import read_i0
 
-        given = {**vars(self), "i0": self.i0 and read_i0(self.i0)}
+        given = {**vars(self), "i0": self.i0 and formats.read_i0(self.i0)}
         return {name: given[name] for name in AnalysisOptions.__dataclass_fields__ if given[name] is not None}
 
     @property
@@ -117,18 +108,15 @@ class StackFiles:
     detector: Annotated[str | None, Option(metavar="NAME|N", help="Which of the file's channels is the signal.")] = None
     region: Annotated[str | None, Option(metavar="NAME|N", help="Which of the file's scanned regions.")] = None
 
-    def read(self, path: Path, signal: Any, on_disk: bool = False) -> "Stack":
+    def read(self, path: Path, signal: Any, on_disk: bool = False) -> "data.Stack":
         """Read a stack and settle its signal. One that is large stays on disk, if its format allows."""
-        import numpy as np
-
-        from beamline_analysis.formats import open_stack, read_stack
         from beamline_analysis.prepare.signal_kind import infer_signal
 
         detector, region = (int(text) if text and text.isdecimal() else text for text in (self.detector, self.region))
-        stack = open_stack(path, self.stack_energies, channel=detector, region=region)
+        stack = formats.open_stack(path, self.stack_energies, channel=detector, region=region)
         size_bytes = np.prod(stack.data.shape) * stack.data.dtype.itemsize
         if not (isinstance(stack.data, np.ndarray) or on_disk or size_bytes > IN_MEMORY_BYTES):
-            stack = read_stack(path, self.stack_energies, channel=detector, region=region)
+            stack = formats.read_stack(path, self.stack_energies, channel=detector, region=region)
         stack = replace(stack, channels={**stack.channels, **self.channels()}, signal=signal or stack.signal)
         if stack.signal:
             return stack
@@ -145,10 +133,9 @@ class StackFiles:
     def files(self) -> list[Path]:
         return [*filter(None, [self.stack_energies]), *self.channel_files().values()]
 
-    def channels(self) -> "dict[str, Array]":
-        from beamline_analysis.formats import read_image
+    def channels(self) -> dict[str, Array]:
 
-        return {name: read_image(file) for name, file in self.channel_files().items()}
+        return {name: formats.read_image(file) for name, file in self.channel_files().items()}
 
     def channel_files(self) -> dict[str, Path]:
         pairs = [text.partition("=")[::2] for text in self.channel or ()]
@@ -169,12 +156,35 @@ class Showing:
     host: Annotated[str, Option(metavar="ADDRESS", help="Where the page listens.")] = "127.0.0.1"
 
 
-def read_layout(path: Path | None) -> "Layout | None":
-    from .. import Layout
+def read_layout(path: Path | None) -> "plugin.Layout | None":
     from ..beamline_file import read_toml
 
     if path is None:
         return None
     if not isinstance(table := read_toml(path).get("layout"), dict):
         raise InputError(f"{path} has no [layout] table; add one")
-    return Layout.from_table(table)
+    return plugin.Layout.from_table(table)
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer each dataclass parameter of `command` as that dataclass's fields."""
+    groups: dict[str, Any] = {}
+    flat: list[inspect.Parameter] = []
+    for name, parameter in inspect.signature(command).parameters.items():
+        if is_dataclass(parameter.annotation):
+            groups[name] = parameter.annotation
+            flat += inspect.signature(groups[name]).parameters.values()
+        else:
+            flat.append(parameter)
+
+    @wraps(command)
+    def run(**values: Any) -> None:
+        made = {
+            name: group(**{field: values.pop(field) for field in group.__dataclass_fields__})
+            for name, group in groups.items()
+        }
+        command(**values, **made)
+
+    run.__signature__ = inspect.Signature([one.replace(kind=one.KEYWORD_ONLY) for one in flat])  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return run

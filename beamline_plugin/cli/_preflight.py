@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from beamline_analysis import AnalysisOptions, Library, Stack
-from beamline_analysis.data import Array, InputError, check_channels
+from beamline_analysis.data import AnalysisOptions, Array, InputError, Library, Stack, check_channels
 from beamline_analysis.lcf.fit import fit_named
 from beamline_analysis.prepare.incident import spectrum_at
 from beamline_analysis.prepare.preparation import Preparation

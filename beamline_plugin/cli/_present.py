@@ -5,16 +5,15 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
+import numpy as np
+
+import beamline_plugin as plugin
+from beamline_analysis import components, data, formats
 from beamline_analysis.data import BeamlineError, InputError
 
 from ._options import Showing
-
-if TYPE_CHECKING:
-    from beamline_analysis import Snapshot
-
-    from .. import Status
 
 
 def say(lines: Iterable[str], prefix: str = "") -> None:
@@ -33,7 +32,7 @@ def check_out(folder: Path) -> None:
 
 
 @contextmanager
-def page(get_status: Callable[[], "Status"], showing: Showing, linger: bool = True) -> Iterator[None]:
+def page(get_status: Callable[[], "plugin.Status"], showing: Showing, linger: bool = True) -> Iterator[None]:
     """Serve the page, if it was asked for, while the block runs and then until Ctrl-C."""
     if showing.serve is None:
         yield
@@ -49,7 +48,7 @@ def page(get_status: Callable[[], "Status"], showing: Showing, linger: bool = Tr
                 threading.Event().wait()
 
 
-def conclude(status: "Status", showing: Showing) -> None:
+def conclude(status: "plugin.Status", showing: Showing) -> None:
     """Print the summary, and add the cluster analysis if it was asked for."""
     from ..views.terminal import print_summary
 
@@ -64,15 +63,13 @@ def conclude(status: "Status", showing: Showing) -> None:
     say([f"Results are in {status.folder}", *([f"Run uid: {status.uid}"] if status.uid else [])])
 
 
-def _write_clusters(snapshot: "Snapshot", folder: Path, by: Literal["distance", "angle"]) -> None:
-    import numpy as np
-
-    from beamline_analysis.components import cluster
-    from beamline_analysis.formats import write_tiff
+def _write_clusters(snapshot: "data.Snapshot", folder: Path, by: Literal["distance", "angle"]) -> None:
 
     from ..views.plots import write_clusters
 
-    found = cluster(np.array(snapshot.images), snapshot.options.components or None, by=by, seed=snapshot.options.seed)
+    found = components.cluster(
+        np.array(snapshot.images), snapshot.options.components or None, by=by, seed=snapshot.options.seed
+    )
     pages = [found.labels, *found.maps]
-    write_tiff(folder / "clusters.tiff", pages, (len(pages), *found.labels.shape), snapshot.pixel_um)
+    formats.write_tiff(folder / "clusters.tiff", pages, (len(pages), *found.labels.shape), snapshot.pixel_um)
     write_clusters(folder / "clusters.png", found, snapshot.energy_ev, snapshot.pixel_um)

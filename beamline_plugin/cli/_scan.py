@@ -7,21 +7,19 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
+import beamline_plans as plans
+import beamline_plugin as plugin
+import beamline_sim
 from beamline_analysis.data import BeamlineError, InputError
 
 from ._options import Fitting, Showing
 from ._planning import Planning, cost_lines, on_the_frames
 from ._present import check_out, conclude, page, say
 from ._sources import BeamlineChoice
-
-if TYPE_CHECKING:
-    from beamline_sim import SimBeamline
-
-    from .. import Catalog, LiveAnalysis, Status
 
 _WATCHING_S = 30  # how long a simulated scan lasts when it is served and given no speed
 
@@ -36,9 +34,6 @@ def scan(
     showing: Showing,
 ) -> None:
     """Scan at the energies that matter, with live phase maps."""
-    import beamline_plans as plans
-    import beamline_plugin as plugin  # whose names load on use, which spares a dry run the catalog's libraries
-
     from ..views.terminal import show_progress
     from . import _preflight as preflight
 
@@ -102,7 +97,7 @@ def scan(
             say(_truth_lines(live.status, sim))
 
 
-def _run(plan: Callable[[], Any], catalog: "Catalog", live: "LiveAnalysis") -> None:
+def _run(plan: Callable[[], Any], catalog: "plugin.Catalog", live: "plugin.LiveAnalysis") -> None:
     """Run a plan, and wait for its data to be stored and analysed, however it ends."""
     from bluesky import RunEngine
     from bluesky.utils import FailedStatus, RunEngineInterrupted
@@ -138,7 +133,7 @@ def _run(plan: Callable[[], Any], catalog: "Catalog", live: "LiveAnalysis") -> N
     catalog.writer.flush()
 
 
-def _truth_lines(status: "Status", sim: "SimBeamline | None") -> list[str]:
+def _truth_lines(status: "plugin.Status", sim: "beamline_sim.SimBeamline | None") -> list[str]:
     if not (sim and sim.specimen and status.snapshot and (lcf := status.snapshot.lcf)):
         return []
     share, total = sim.specimen.match(lcf.dominant, lcf.phases), int(sim.specimen.matter.sum())

@@ -1,17 +1,15 @@
 """`select`: choose energies, and say how good they are."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+from beamline_analysis import formats, selection
 from beamline_analysis.data import InputError
 
 from ._options import DEFAULT_ENERGIES, Choosing, PickOption, SignalOption
 from ._present import say
-
-if TYPE_CHECKING:
-    from beamline_analysis.selection import CountAdvice, Ensemble, Prediction, Selection
 
 _CONFUSIONS_SHOWN = 5
 
@@ -40,10 +38,6 @@ def select(
     unit: Annotated[Literal["eV", "keV"], Option(case_sensitive=False, help="Of the written energies.")] = "eV",
 ) -> None:
     """Choose the energies that best tell the references apart."""
-    from beamline_analysis import selection as chooser
-    from beamline_analysis.formats import read_energies, read_library, write_energies
-    from beamline_analysis.selection import listed_energies
-
     from ..outputs import unused
 
     if sum(value is not None for value in (choosing.n_energies, target_error, energies)) > 1:
@@ -51,31 +45,31 @@ def select(
     for path in filter(None, (out, plot)):
         if path.exists() and any(path.samefile(read) for read in (*references, choosing.candidates) if read):
             raise InputError(f"{path} is read by this command, and would be overwritten; write to another file")
-    library, training = read_library(*references, names=pick or None), chooser.Training(mixtures, pca=pca)
+    library, training = formats.read_library(*references, names=pick or None), selection.Training(mixtures, pca=pca)
     method = method or ("rfe" if target_error is None else "optimal")
     how = {**choosing.arguments(signal, seed), "training": training}
     if energies is not None:
-        chosen = listed_energies(read_energies(energies), how["candidates"])
+        chosen = selection.listed_energies(formats.read_energies(energies), how["candidates"])
     elif target_error is not None:
-        chosen = chooser.fewest_energies(library, target_error, method, **how)
+        chosen = selection.fewest_energies(library, target_error, method, **how)
     else:
         n = DEFAULT_ENERGIES if choosing.n_energies is None else choosing.n_energies
-        chosen = chooser.select_energies(library, n, method, **how)
-    counts = chooser.advise_count(library, method, **how) if advice or plot else None
+        chosen = selection.select_energies(library, n, method, **how)
+    counts = selection.advise_count(library, method, **how) if advice or plot else None
     ranks = None
     if ensemble:
-        ranks = chooser.rank_ensemble(
+        ranks = selection.rank_ensemble(
             library, method, how["candidates"], repeats=ensemble, seed=seed, training=training
         )
 
     say(library.notes)
     say(_energy_lines(chosen, ranks))
-    say(_prediction_lines(chooser.predict_error(library, chosen.energy_ev, how["noise"])))
+    say(_prediction_lines(selection.predict_error(library, chosen.energy_ev, how["noise"])))
     say(_advice_lines(counts) if counts else ())
     say(chosen.warnings, "Warning: ")
     if out:
         earlier = out.read_bytes() if out.is_file() else None
-        write_energies(out, chosen.energy_ev, unit)
+        formats.write_energies(out, chosen.energy_ev, unit)
         if earlier and earlier != out.read_bytes():
             (kept := unused(out.with_name(f"{out.name}.earlier"))).write_bytes(earlier)
             say([f"What {out} held before is now in {kept}."])
@@ -85,7 +79,7 @@ def select(
         write_selection(plot, library, chosen, counts, ranks)
 
 
-def _energy_lines(chosen: "Selection", ranks: "Ensemble | None") -> list[str]:
+def _energy_lines(chosen: "selection.Selection", ranks: "selection.Ensemble | None") -> list[str]:
     lines = [f"{chosen.method}: {len(chosen.energy_ev)} of {len(chosen.candidates_ev)} energies"]
     for energy_ev in chosen.energy_ev:
         remark = "anchor" if energy_ev in chosen.anchors_ev else "forced" if energy_ev in chosen.forced_ev else ""
@@ -96,7 +90,7 @@ def _energy_lines(chosen: "Selection", ranks: "Ensemble | None") -> list[str]:
     return lines
 
 
-def _prediction_lines(prediction: "Prediction") -> list[str]:
+def _prediction_lines(prediction: "selection.Prediction") -> list[str]:
     noise = prediction.noise
     lines = [
         f"Predicted error of a weight by NNLS, at {noise.counts:g} counts in {noise.signal}: {prediction.rms_error:.1%}"
@@ -108,7 +102,7 @@ def _prediction_lines(prediction: "Prediction") -> list[str]:
     return lines
 
 
-def _advice_lines(advice: "CountAdvice") -> list[str]:
+def _advice_lines(advice: "selection.CountAdvice") -> list[str]:
     rows = [*zip(advice.n_energies, advice.error, strict=True), (advice.n_candidates, advice.full_error)]
     return [
         f"The library has {advice.degrees_of_freedom} degrees of freedom: keep {advice.recommended} energies or more.",

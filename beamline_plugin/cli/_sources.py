@@ -2,25 +2,21 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from typer import Option
 
+import beamline_plans as plans
+import beamline_sim
 from beamline_analysis.data import InputError
 
 from ._options import StackFiles
-
-if TYPE_CHECKING:
-    from beamline_plans import Beamline
-    from beamline_sim import Faults, SimBeamline
 
 SOURCE_KEY = "beamline_source"
 
 
 @dataclass(frozen=True, kw_only=True)
 class BeamlineChoice(StackFiles):
-    """Where the images come from."""
-
     sim: Annotated[Literal["fe", "carbon"] | None, Option(help="Scan a simulated specimen.")] = None
     replay: Annotated[Path | None, Option(metavar="STACK", help="Scan a measured stack, as if it were a specimen.")] = (
         None
@@ -34,7 +30,9 @@ class BeamlineChoice(StackFiles):
         list[str] | None, Option(metavar="NAME=VALUE", help="Inject a fault into the simulator. Repeatable.")
     ] = None
 
-    def connect(self, signal: Any, seed: int) -> "tuple[Beamline, SimBeamline | None, tuple[str, ...]]":
+    def connect(
+        self, signal: Any, seed: int
+    ) -> "tuple[plans.Beamline, beamline_sim.SimBeamline | None, tuple[str, ...]]":
         """Return the beamline, its simulator if it has one, and notes for the user."""
         if sum(value is not None for value in (self.sim, self.replay, self.beamline)) != 1:
             raise InputError("give one of --sim NAME, --replay STACK and --beamline FILE.toml")
@@ -46,14 +44,14 @@ class BeamlineChoice(StackFiles):
             if self.image or self.speed or self.fault:
                 raise InputError("--image, --speed and --fault are for the simulator; leave them out with --beamline")
             return read_beamline(self.beamline), None, ()
-        from beamline_sim import SimBeamline
 
         from ..simulated import simulated_beamline
 
         if self.replay and self.image == "camera":
             raise InputError("--image camera needs flat and dark frames, which a replay lacks; choose another")
         stack = self.replay and self.read(self.replay, signal)
-        sim = SimBeamline(stack or self.sim or "", faults=_faults(self.fault or []), speed=self.speed, seed=seed)
+        faults = _faults(self.fault or [])
+        sim = beamline_sim.SimBeamline(stack or self.sim or "", faults=faults, speed=self.speed, seed=seed)
         beamline = simulated_beamline(sim, self.image or "scanner")
         if self.replay and stack:
             return replace(beamline, name=f"{self.replay.name} (replay)"), sim, stack.notes
@@ -77,25 +75,23 @@ class BeamlineChoice(StackFiles):
         return replace(self, **{**stored, **paths})
 
 
-def _faults(settings: list[str]) -> "Faults":
+def _faults(settings: list[str]) -> "beamline_sim.Faults":
     """Read settings such as ``drift_um_per_h=[0.1, -0.2]``, which are lines of TOML."""
     import tomllib
 
     from pydantic import TypeAdapter, ValidationError
 
-    from beamline_sim import Faults
-
     values: dict[str, Any] = {}
     for setting in settings:
-        if setting.partition("=")[0].strip() not in Faults.__dataclass_fields__:
-            raise InputError(f"--fault is {setting!r}; give NAME=VALUE for {', '.join(Faults.__dataclass_fields__)}")
+        if setting.partition("=")[0].strip() not in (names := beamline_sim.Faults.__dataclass_fields__):
+            raise InputError(f"--fault is {setting!r}; give NAME=VALUE for {', '.join(names)}")
         try:
             values |= tomllib.loads(setting)
-            TypeAdapter(Faults).validate_python(values)
+            TypeAdapter(beamline_sim.Faults).validate_python(values)
         except ValueError as error:
             if isinstance(error, ValidationError) and (ours := error.errors()[0].get("ctx", {}).get("error")):
                 raise ours from None
             raise InputError(
                 f"--fault {setting} has no usable value; give a number, or a list such as [1, 2]"
             ) from None
-    return TypeAdapter(Faults).validate_python(values) if values else Faults()
+    return TypeAdapter(beamline_sim.Faults).validate_python(values) if values else beamline_sim.Faults()

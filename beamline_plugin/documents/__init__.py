@@ -2,6 +2,8 @@
 
 from .layout import Layout
 from .reader import StackReader, Update
-from .wire import deserialize, serialize
+from .settings import Settings
+from .state import StackState
+from .wire import Document, deserialize, serialize
 
-__all__ = ["Layout", "StackReader", "Update", "deserialize", "serialize"]
+__all__ = ["Document", "Layout", "Settings", "StackReader", "StackState", "Update", "deserialize", "serialize"]

@@ -66,7 +66,6 @@ class OwnRun:
         return _FRAME_KEYS | {key for key in images if key}
 
     def add(self, record: Record) -> Iterator[Frame]:
-        """Take a record, and yield its frame unless that was spoiled."""
         if record.stream == keys.PREVIEW_STREAM:
             self._add_row(record.data)
             return

@@ -13,8 +13,6 @@ from .wire import Document
 
 @dataclass(frozen=True)
 class Record:
-    """The wanted readings of one event."""
-
     stream: str
     seq_num: int
     data: dict[str, Any]

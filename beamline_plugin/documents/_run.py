@@ -40,7 +40,6 @@ class Run:
             self._earlier_s = start["time"] - stack.start_time
 
     def read(self, name: str, doc: Document) -> Iterator[Frame]:
-        """Take a document, and yield the frames that are now complete."""
         with self._reporting():
             self.records.add(name, doc)
         if self.records.dropped:

@@ -191,7 +191,6 @@ class StackReader:
         return stack
 
     def _catch_up(self, start: Document, stack: StackState) -> Iterator[Update]:
-        """Read the earlier runs of a resumed stack."""
         self._stacks[stack.key] = stack
         self._catching_up = True
         try:

@@ -28,12 +28,11 @@ class Backlog(Generic[T]):
         return len(self._items)
 
     def put(self, item: T, size_bytes: int = 0) -> None:
-        if size_bytes > max(self._room, 0):
-            with self._lock:
-                if place := self._write(item):
-                    self._items.append((place, 0))
-                    return
+        """Add an item. One without a size always stays in memory."""
         with self._lock:
+            if size_bytes > max(self._room, 0) and (place := self._write(item)):
+                self._items.append((place, 0))
+                return
             self._room -= size_bytes
             self._items.append((item, size_bytes))
 

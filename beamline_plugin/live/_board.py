@@ -23,19 +23,19 @@ class Board:
         self._faults: tuple[str, ...] = ()
         self._lock = threading.RLock()
 
-    def post_scan(self, stack: StackAnalysis, scan: Status, show: bool) -> None:
-        """Post how a stack's scan stands, and with `show` turn to that stack."""
+    def post_scan(self, analysis: StackAnalysis, scan: Status, show: bool) -> None:
+        """Post how a stack's scan stands, and with `show` show that stack."""
         with self._lock:
-            self._scans[stack] = scan
-            self._shown = stack if show else self._shown
-            self.post(stack)
+            self._scans[analysis] = scan
+            self._shown = analysis if show else self._shown
+            self.post(analysis)
 
-    def post_end(self, stack: StackAnalysis, finishing: Status, ended: Status) -> None:
+    def post_end(self, analysis: StackAnalysis, finishing: Status, ended: Status) -> None:
         """Post the final result, and the end of the stack unless it has been resumed meanwhile."""
         with self._lock:
-            if self._scans[stack] is finishing:
-                self._scans[stack] = ended
-            self.post(stack)
+            if self._scans[analysis] is finishing:
+                self._scans[analysis] = ended
+            self.post(analysis)
 
     def post_faults(self, faults: tuple[str, ...]) -> None:
         """Post the problems that belong to no one stack, if they have changed."""
@@ -44,11 +44,11 @@ class Board:
                 self._faults = faults
                 self.post(self._shown)
 
-    def post(self, stack: StackAnalysis | None) -> None:
+    def post(self, analysis: StackAnalysis | None) -> None:
         with self._lock:
-            status = stack.over(self._scans[stack]) if stack else Status(measured_fraction=0.0)
+            status = analysis.over(self._scans[analysis]) if analysis else Status(measured_fraction=0.0)
             status = replace(status, problems=tuple(dict.fromkeys((*status.problems, *self._faults))))
-            if stack is self._shown:
+            if analysis is self._shown:
                 self.status = status
             for listener in tuple(self.listeners):
                 try:

@@ -5,20 +5,18 @@ import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from beamline_analysis.data import Advice, AnalysisOptions, Array, Library
 
 from .._threads import Worker, call_at_exit
-from ..documents import Layout, StackReader, Update
-from ..documents.settings import Settings
-from ..documents.state import StackState
-from ..documents.wire import Document
+from ..documents import Document, Layout, Settings, StackReader, StackState, Update
 from ..status import Status
 from ._backlog import Backlog, size_of
 from ._board import Board
@@ -36,7 +34,7 @@ _COPY_BYTES = 1 << 20  # a larger array would take the RunEngine too long to cop
 _TICK_S = 0.1
 
 
-class LiveAnalysis:
+class LiveAnalysis(AbstractContextManager["LiveAnalysis"]):
     """A callback that analyses each stack as it is measured. It only queues, so it cannot slow or fail a scan.
 
     Parameters
@@ -165,9 +163,6 @@ class LiveAnalysis:
             self.end_stack()
             self._in_turn(self._release)
         self.wait()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

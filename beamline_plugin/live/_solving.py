@@ -39,20 +39,19 @@ class Solving:
     def is_stalled(self) -> bool:
         return self.worker.busy_s > self._patience_s * (_FINAL_PATIENCE if self._is_final else 1)
 
-    def add(self, stack: StackAnalysis, frame: Frame) -> None:
+    def add(self, analysis: StackAnalysis, frame: Frame) -> None:
         self._frames.put(frame, size_of(vars(frame)))
-        self._then(partial(self._add, stack))
+        self._then(partial(self._add, analysis))
 
-    def finish(self, stack: StackAnalysis, finishing: Status, ended: Status) -> None:
+    def finish(self, analysis: StackAnalysis, finishing: Status, ended: Status) -> None:
         """Queue the final pass of a stack whose scan stands at `finishing`, and will then stand at `ended`."""
-        self._then(partial(self._finish, stack, finishing, ended))
+        self._then(partial(self._finish, analysis, finishing, ended))
 
-    def release(self, stack: StackAnalysis) -> None:
-        self._then(stack.close)
+    def release(self, analysis: StackAnalysis) -> None:
+        self._then(analysis.close)
 
-    def answer(self, stack: StackAnalysis, question: Callable[[StackAnalysis], T], future: Future[T]) -> None:
-        """Queue a question about every frame so far."""
-        self._then(partial(self._answer, stack, question, future))
+    def answer(self, analysis: StackAnalysis, question: Callable[[StackAnalysis], T], future: Future[T]) -> None:
+        self._then(partial(self._answer, analysis, question, future))
 
     def _then(self, task: Callable[[], object]) -> None:
         self._tasks.append(task)
@@ -60,35 +59,35 @@ class Solving:
 
     def _step(self) -> float | None:
         self._is_final = False
-        for stack, since in self._stale.items():
+        for analysis, since in self._stale.items():
             if not self._tasks or time.monotonic() - since > _FLOOD_S:
-                self._solve(stack)
+                self._solve(analysis)
                 return 0
         if not self._tasks:
             return None
         self._tasks.popleft()()
         return 0
 
-    def _add(self, stack: StackAnalysis) -> None:
-        stack.add(self._frames.get())
-        self._stale.setdefault(stack, time.monotonic())
+    def _add(self, analysis: StackAnalysis) -> None:
+        analysis.add(self._frames.get())
+        self._stale.setdefault(analysis, time.monotonic())
 
-    def _solve(self, stack: StackAnalysis) -> None:
-        self._stale.pop(stack, None)
-        stack.solve()
-        self._board.post(stack)
+    def _solve(self, analysis: StackAnalysis) -> None:
+        self._stale.pop(analysis, None)
+        analysis.solve()
+        self._board.post(analysis)
 
-    def _finish(self, stack: StackAnalysis, finishing: Status, ended: Status) -> None:
+    def _finish(self, analysis: StackAnalysis, finishing: Status, ended: Status) -> None:
         self._is_final = True
-        self._stale.pop(stack, None)
-        stack.finish(ended)
-        self._board.post_end(stack, finishing, ended)
+        self._stale.pop(analysis, None)
+        analysis.finish(ended)
+        self._board.post_end(analysis, finishing, ended)
 
-    def _answer(self, stack: StackAnalysis, question: Callable[[StackAnalysis], T], future: Future[T]) -> None:
-        if stack in self._stale:
-            self._solve(stack)
+    def _answer(self, analysis: StackAnalysis, question: Callable[[StackAnalysis], T], future: Future[T]) -> None:
+        if analysis in self._stale:
+            self._solve(analysis)
         if future.set_running_or_notify_cancel():
             try:
-                future.set_result(question(stack))
+                future.set_result(question(analysis))
             except Exception as error:  # noqa: BLE001  # the plan that asked decides what to do
                 future.set_exception(error)

@@ -7,16 +7,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import beamline_analysis
 from beamline_analysis.data import Advice, Array, Frame, InputError, Snapshot
 from beamline_analysis.prepare.signal_kind import UnknownSignalError
 
-from ..documents.settings import Settings
+from ..documents import Settings
 from ..outputs import write_outputs
 from ..status import Status
 
 if TYPE_CHECKING:
-    from beamline_analysis import Analysis
-
     from ..storage import Catalog
 
 logger = logging.getLogger("beamline_plugin.live.analysis")
@@ -42,13 +41,11 @@ class StackAnalysis:
         self.snapshot: Snapshot | None = None
         self.folder: Path | None = None
         self.problems: dict[str, str] = {}  # by step, so that a later success clears an earlier failure
-        self._analysis: Analysis | None = None  # until it has a frame
+        self._analysis: beamline_analysis.Analysis | None = None  # until it has a frame
 
     def add(self, frame: Frame) -> None:
         with self._step(f"Using the frame at {frame.requested_ev:g} eV"):
-            from beamline_analysis import Analysis
-
-            analysis = self._analysis or Analysis(self.settings.library, self.settings.options)
+            analysis = self._analysis or beamline_analysis.Analysis(self.settings.library, self.settings.options)
             analysis.add(frame.with_channels(self._common.channels))
             self._analysis = analysis
 
@@ -81,11 +78,10 @@ class StackAnalysis:
                 self.folder = out
 
     def advise(self, candidates_ev: Sequence[float], remaining: int) -> Advice:
-        from beamline_analysis import advise
 
         if self.snapshot is None or _SOLVE in self.problems:
             raise RuntimeError(next(iter(self.problems.values()), "no frame has been analysed"))
-        return advise(self.snapshot, candidates_ev, remaining)
+        return beamline_analysis.advise(self.snapshot, candidates_ev, remaining)
 
     def drift_um(self) -> tuple[float, float]:
         """Return the (y, x) place of the specimen in the newest frame, relative to the first."""

@@ -2,12 +2,13 @@
 
 import hashlib
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import platformdirs
 from tiled.queries import KeyPresent
@@ -16,16 +17,13 @@ from beamline_analysis.data import InputError
 from beamline_plans.metadata import INNER_KEY, START_KEY
 
 from .._threads import call_at_exit
-from ..documents.layout import Layout
+from ..documents import Document, Layout, Settings
 from ..documents.reader import title_of
-from ..documents.settings import Settings
-from ..documents.wire import Document
+from ..outputs import summarise
 from ..status import Status
-from ._connection import Connection
-from ._errors import StorageError
+from ._connection import Connection, StorageError
 from ._follow import follow
 from ._replay import Named, Replay, in_order
-from ._results import result_document
 from ._search import by_time, find_result, find_run, foreign_runs, own_runs, uid_of
 from ._stored import StoredStack
 from ._writer import Writer
@@ -83,7 +81,7 @@ def open_catalog(location: str | Path, *, journal: str | Path | None = None, cre
     return Catalog(connection, Path(journal or connection.folder / "journal").resolve())
 
 
-class Catalog:
+class Catalog(AbstractContextManager["Catalog"]):
     """What `open_catalog` returns.
 
     Attributes
@@ -187,9 +185,6 @@ class Catalog:
         self.writer.close()
         self._connection.close()
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self.close()
 
@@ -220,3 +215,18 @@ def _entry(run: Any, result: Any) -> ScanEntry:
         phase_shares=None if result is None else result.metadata["phase_shares"],
         has_result=result is not None,
     )
+
+
+def result_document(status: Status, layout: Layout | None) -> dict[str, Any]:
+    """Return a result's metadata, and its arrays with the names of their axes."""
+    summary, snapshot = summarise(status), status.snapshot
+    assert snapshot is not None
+    # A phase map's key is its own name, and another map's is its whole path.
+    keys = {place: place.removeprefix("lcf/").removeprefix("maps/").replace("/", "_") for place in snapshot.maps}
+    arrays = {keys[place]: (named.values, named.axes) for place, named in snapshot.maps.items()}
+    if nnma := snapshot.nnma:
+        arrays["nnma_spectra"] = (nnma.spectra, ("component", "frame"))
+    lcf = snapshot.lcf
+    settings = Settings(snapshot.library, snapshot.options, layout).to_md()
+    metadata = {**summary, **settings, "phases": lcf and lcf.phases, "pixel_um": snapshot.pixel_um, "time": time.time()}
+    return {"uid": status.uid, "metadata": metadata, "arrays": arrays}

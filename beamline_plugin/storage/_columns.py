@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..documents.wire import Document
+from ..documents import Document
 
 ORIGINAL_KEY = "original_key"
 

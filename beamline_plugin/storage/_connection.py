@@ -13,12 +13,14 @@ from urllib.parse import parse_qs, urlsplit
 
 from beamline_analysis.data import InputError
 
-from ._errors import StorageError
-
 FORMAT_VERSION = 1
 _VERSION_KEY = "beamline_plugin_format_version"
 _RUNS_SPEC = "CatalogOfBlueskyRuns"
 _PROBE_S = 3.0
+
+
+class StorageError(OSError):
+    """Storage failed. The message is one line that says what is safe and what to do."""
 
 
 class Connection:

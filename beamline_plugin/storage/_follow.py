@@ -7,7 +7,7 @@ from typing import Any
 
 from tiled.queries import Key
 
-from ..documents.wire import Document
+from ..documents import Document
 from ._connection import Connection, describe
 from ._replay import Named, Replay, in_order
 from ._search import by_time, uid_of

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Self
 
-from ..documents.wire import Document, deserialize, serialize
-from ._errors import StorageError
+from ..documents import Document, deserialize, serialize
+from ._connection import StorageError
 
 SUFFIX = ".journal"
 _MAGIC = b"beamline-plugin journal 1\n"

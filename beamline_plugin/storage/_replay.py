@@ -14,8 +14,8 @@ import numpy as np
 
 from beamline_analysis.data import Array
 
+from ..documents import Document
 from ..documents.external import Deferred, take
-from ..documents.wire import Document
 from ._columns import ORIGINAL_KEY
 from ._connection import describe
 from ._upload import SKIPPED_KEY

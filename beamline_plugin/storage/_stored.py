@@ -4,12 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import beamline_analysis
 from beamline_analysis.data import AnalysisOptions, Array, Frame, InputError, Library
 from beamline_plans import metadata as keys
-from beamline_plans.metadata import Progress
 
-from ..documents import StackReader, Update
-from ..documents.settings import Settings
+from ..documents import Settings, StackReader, Update
 from ..status import Status
 from ._replay import Named, Replay, in_order
 
@@ -72,13 +71,11 @@ class StoredStack:
 
         `channels` are as for `LiveAnalysis`. Further arguments go to `beamline_analysis.analyze`.
         """
-        from beamline_analysis import analyze
-
         frames = (frame.with_channels(channels or {}) for frame in self.frames())
-        snapshot = analyze(frames, library or self.library, options or self.options, **how)
+        snapshot = beamline_analysis.analyze(frames, library or self.library, options or self.options, **how)
         return replace(self.status, snapshot=snapshot, library=snapshot.library)
 
-    def progress(self) -> Progress:
+    def progress(self) -> keys.Progress:
         """Return how far it came, for `resume_stack`. No image is read."""
         if (metadata := keys.StackMetadata.from_start(self.start)) is None:
             raise InputError(f"run {self.uid} was not taken by one of our plans, so it cannot be resumed")
@@ -89,7 +86,7 @@ class StoredStack:
                 streams[doc["uid"]] = doc["name"]
             elif name == "event" and streams[doc["descriptor"]] in done and (data := doc["data"])[keys.BEAM_OK]:
                 done[streams[doc["descriptor"]]][int(data[keys.FRAME_NUMBER])] = float(data[keys.REQUESTED_EV])
-        return Progress(self.uid, metadata, done[keys.FRAME_STREAM], done[keys.PARTIAL_STREAM])
+        return keys.Progress(self.uid, metadata, done[keys.FRAME_STREAM], done[keys.PARTIAL_STREAM])
 
     def _updates(self, reader: StackReader) -> Iterator[Update]:
         for name, doc in self.documents():

@@ -9,8 +9,8 @@ from urllib.parse import unquote
 import numpy as np
 from bluesky_tiled_plugins.writing.tiled_writer import RunNormalizer, _RunWriter
 
+from ..documents import Document
 from ..documents.external import dataset_of
-from ..documents.wire import Document
 from ._columns import Columns
 from ._connection import Connection
 from ._journal import Journal

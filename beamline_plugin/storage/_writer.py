@@ -11,9 +11,8 @@ from httpx2 import TransportError
 from beamline_plans.metadata import PREVIEW_STREAM, StackMetadata
 
 from .._threads import Worker
-from ..documents.wire import Document
-from ._connection import Connection, describe
-from ._errors import StorageError
+from ..documents import Document
+from ._connection import Connection, StorageError, describe
 from ._journal import SUFFIX, Journal
 from ._upload import Upload
 
@@ -44,7 +43,6 @@ class Writer:
         self._closed = False
 
     def __call__(self, name: str, doc: Document) -> None:
-        """Put a document on the disk."""
         if self._closed:
             raise StorageError(f"the catalog {self._connection.name} is closed; unsubscribe its writer")
         try:

@@ -51,10 +51,6 @@ class Field:
         return length / width, f"{length / size:g} {unit}"
 
 
-def _block_starts(shape: tuple[int, ...], limit: int) -> list[Ints]:
-    return [np.arange(0, size, math.ceil(size / limit)) for size in shape]
-
-
 def shrink(image: Array, limit: int) -> Floats:
     """Average blocks of valid pixels until neither side exceeds `limit`. A block with none is NaN."""
     valid = np.isfinite(image)
@@ -77,7 +73,7 @@ def _block_sums(image: Array, limit: int) -> Floats:
 
 def thin(labels: Array, limit: int) -> Array:
     """Keep one label from each block that `shrink` would average, since labels have no mean."""
-    return labels[np.ix_(*_block_starts(labels.shape, limit))]
+    return labels[np.ix_(*(np.arange(0, size, math.ceil(size / limit)) for size in labels.shape))]
 
 
 def bounds(image: Floats) -> tuple[float, float]:

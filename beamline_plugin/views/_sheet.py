@@ -128,7 +128,6 @@ class Sheet:
         self.rectangle(rule._replace(width=rule.width * progress), color=INK)
 
     def warnings(self, top: float, lines: Sequence[str]) -> None:
-        """Write lines on a coloured band."""
         if lines:
             self.rectangle(Box(MARGIN, top, self.width - 2 * MARGIN, band_height(lines) - 0.1), color=ALERT_FILL)
             self.lines(MARGIN + 0.12, top + 0.08, lines, ALERT)

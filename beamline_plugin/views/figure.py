@@ -5,7 +5,8 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, Self
+from contextlib import AbstractContextManager
+from typing import Any
 
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
@@ -28,7 +29,7 @@ _POLL_S = 0.1
 _REST = 3
 
 
-class LiveFigure:
+class LiveFigure(AbstractContextManager["LiveFigure"]):
     """A figure that follows a scan, even while the RunEngine blocks the prompt.
 
     Make it on the main thread. With Qt (``%matplotlib qt``) it is a window, redrawn on the main thread by a timer that
@@ -69,9 +70,6 @@ class LiveFigure:
             self._stop()
             self._rested_at = 0.0
             self._refresh()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

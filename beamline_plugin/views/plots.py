@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
-from beamline_analysis.components._clusters import Clusters
+from beamline_analysis.components import Clusters
 from beamline_analysis.data import Array, CountEvidence, Floats, Library
 from beamline_analysis.selection import CountAdvice, Ensemble, Selection
 
@@ -174,7 +174,6 @@ def _draw_error(sheet: Sheet, box: Box, advice: CountAdvice, count: int) -> None
 
 
 def _series(axes: Axes, counts: Array, values: Floats, marked: int, label: str) -> None:
-    """Plot values against a count, and point one count out."""
     axes.plot(counts, values, "o-", color=INK, linewidth=1, markersize=3.5)
     axes.plot(counts[counts == marked], values[counts == marked], "o", color=_ACCENT, markersize=8)
     axes.axvline(marked, color=_ACCENT, linewidth=0.8, zorder=0)

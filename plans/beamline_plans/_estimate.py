@@ -11,8 +11,7 @@ from beamline_analysis.data import Region
 
 from ._setup import Beamline
 from ._steps.energies import Chosen, as_energies
-from .imaging.regions import survey_grid
-from .imaging.shot import Fields
+from .imaging.shot import Fields, survey_grid
 
 
 @dataclass(frozen=True)

@@ -61,8 +61,6 @@ class ImageDetector(_Detector):
 
 
 class PointDetector(_Detector):
-    """Counts where the stage is."""
-
     def trigger(self) -> Done:
         sim, pixel = self._sim, self._pixel()
         images = sim.source.measure(sim.view(pixel[:1], pixel[1:], sim.dwell_s))

@@ -11,8 +11,6 @@ from ._spectra import carbon_library, iron_library
 
 
 class _Canvas:
-    """Draws particles as thickness maps."""
-
     def __init__(self, shape: tuple[int, int], seed: int) -> None:
         self.shape = shape
         self.random = np.random.default_rng(seed)

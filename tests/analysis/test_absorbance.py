@@ -5,7 +5,7 @@ import pytest
 
 from beamline_analysis import AnalysisOptions, InputError, Stack, analyze, read_stack
 from beamline_analysis.data.options import I0Spectrum
-from beamline_analysis.engine._spill import Spill
+from beamline_analysis.engine.store import Spill
 from beamline_analysis.formats import read_i0
 from support import toy
 

@@ -3,8 +3,8 @@ from ._batch import nnma as nnma
 from ._clusters import Clusters as Clusters
 from ._clusters import cluster as cluster
 from ._clusters import thickness_maps as thickness_maps
-from ._count import count_components as count_components
 from ._model import ComponentTracker as ComponentTracker
+from ._model import count_components as count_components
 from ._model import learn_components as learn_components
 from ._naming import name_components as name_components
 from ._principal import PrincipalComponents as PrincipalComponents

@@ -29,7 +29,6 @@ class Problem:
     ----------
     values : (energy, pixel) array
         Zero where not `valid`. With a `basis`, these are (term, pixel) scores.
-    sparseness, similarity : float
     clusters : (component, energy) array
     valid : (energy, pixel) bool array, optional
     basis : (energy, term) array, optional
@@ -131,7 +130,7 @@ def _solve_spectra(problem: Problem, factors: Factors) -> Floats:
     old, penalties = factors.spectra, problem.sparseness * (problem.scale * factors.maps).sum(axis=1)
     norms = np.linalg.norm(old, axis=1)
     # Without similarity the cost falls for ever as spectra grow and maps shrink, so each spectrum keeps its norm.
-    # The ridge charges a longer spectrum for the larger map that it stands for.
+    # The ridge term penalises a longer spectrum, since rescaling it enlarges its map.
     ridge = (
         np.full(len(old), 2 * problem.similarity) if problem.similarity else penalties / np.where(norms, norms, 1) ** 2
     )
@@ -221,7 +220,7 @@ def _revive(problem: Problem, factors: Factors, dead: int) -> Floats:
     shortfall = np.maximum(values - factors.spectra.T @ factors.maps, 0)
     spectra = factors.spectra.copy()
     pixel = np.maximum(values[:, (shortfall**2).sum(axis=0).argmax()], 0)
-    # A shorter spectrum would pay more for its map than the others do.
+    # A shorter spectrum needs a larger map, which the sparseness penalty would punish more.
     spectra[dead] = (
         pixel / (np.linalg.norm(pixel) or 1) * (np.linalg.norm(spectra, axis=1).max() or np.linalg.norm(pixel))
     )

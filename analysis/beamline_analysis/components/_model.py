@@ -1,15 +1,18 @@
 """NNMA for the pipeline: learn spectra from a sample of the pixels, live and at the end of a scan."""
 
-import numpy as np
+from dataclasses import replace
 
-from ..data import AnalysisOptions, ComponentModel, Floats, InputError, Ints, Library
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..data import AnalysisOptions, ComponentModel, CountEvidence, Floats, InputError, Ints, Library
 from ..solver import nnls
 from ._batch import nnma
 from ._clusters import assign, find_spectra, mean_spectra, unit_rows
-from ._count import count_components
 from ._descent import Problem, descend, search
 from ._naming import name_components
-from ._pixels import sample_pixels
+from ._pixels import flatten, sample_pixels
+from ._principal import eigenspectra, find_knee
 
 _LIVE_COMPONENTS = 4
 _LIVE_PIXELS = 1024
@@ -19,6 +22,12 @@ _RESTART_ITERATIONS = 10
 # A fresh start replaces the running factors only if it gains this share of the cost, so that maps do not flicker.
 _RESTART_GAIN = 0.003
 _RECLUSTER_GAIN = 0.1
+_MAX_COUNT = 12
+_COUNT_PIXELS = 4096
+_COUNT_TOLERANCE, _COUNT_ITERATIONS = 3e-4, 40
+# A component must remove this many times the share of the misfit that one fitted to even noise would.
+_ABOVE_NOISE = 2.0
+_MIN_GAIN = 0.05
 
 
 def learn_components(
@@ -146,3 +155,18 @@ def _reference_start(energy_ev: Floats, values: Floats, count: int, library: Lib
     clusters = find_spectra(values, count, seed)
     clusters[: strongest.size] = unit_rows(references[strongest]) * np.linalg.norm(clusters, axis=1).mean()
     return clusters
+
+
+def count_components(data: ArrayLike, seed: int = 0) -> CountEvidence:
+    """Choose how many components an (energy, ...) stack holds, from the knee and from cost against count."""
+    values = flatten(data).filled()
+    eigenvalues = eigenspectra(values)[0]
+    knee = find_knee(values, eigenvalues)
+    counts = np.arange(1, min(knee + 2, len(values), _MAX_COUNT) + 1)
+    sample = Problem(values, 0, 0, np.zeros((counts[-1], len(values)))).compressed().sampled(_COUNT_PIXELS)
+    starts = [find_spectra(sample_pixels(values, _COUNT_PIXELS // 4), count, seed) for count in counts.tolist()]
+    fits = [search(replace(sample, clusters=start), start, _COUNT_TOLERANCE, _COUNT_ITERATIONS) for start in starts]
+    costs = np.array([fit.factors.cost for fit in fits])
+    needed = np.maximum(_ABOVE_NOISE / (len(values) - counts[:-1]), _MIN_GAIN)
+    worthwhile = counts[1:][costs[1:] < (1 - np.minimum(needed, 0.9)) * costs[:-1]]
+    return CountEvidence(eigenvalues, knee, counts, costs, int(worthwhile[worthwhile <= knee].max(initial=1)))

@@ -14,7 +14,7 @@ from ..solver.normal_equations import NormalEquations
 
 _HALO = 1  # rows: how far a job may look beyond a block's own
 _BLOCK_PIXELS = 32_768  # whose sums fit a core's cache
-_BLOCK_READINGS = 8_000_000  # for frames on disk, where each visit to a frame has a price
+_BLOCK_READINGS = 8_000_000  # for frames on disk, where each read has a fixed cost
 
 
 @dataclass(eq=False)

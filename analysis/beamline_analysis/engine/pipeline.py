@@ -1,19 +1,21 @@
 """The one analysis path. A live scan, a stored run and a file all become frames and come through here."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
 
-from ..data import AnalysisOptions, Frame, InputError, Library, Snapshot
+from ..data import AnalysisOptions, Caveat, Floats, Frame, InputError, Library, Signal, Snapshot
 from ..prepare.preparation import Preparation
 from ..solver.compiled import alongside, serial_blas
-from ._remarks import left_out, too_thick
 from .blocks import Blocks, Runner
 from .stage import Output, Pass, Prepared, Stage
 from .store import FrameStore
 from .subset import PixelSubset, SubsetReader
+
+TRUSTED_OD = 1.5
+_NOTABLE_SHARE = 0.001
 
 
 class Pipeline:
@@ -51,7 +53,7 @@ class Pipeline:
         subset = PixelSubset.of(digests) if planes and masked < 1 else None
         stack = Prepared(energy_ev, planes, parts, subset, source.counts_photons, source.mean_channels, is_final)
         outputs = self._run(stack, Blocks(final) if final else self._live_blocks)
-        caveats = *source.incident.caveats, *too_thick(subset, source.signal, self._options)
+        caveats = *source.incident.caveats, *_too_thick(subset, source.signal, self._options)
         return Snapshot(
             energy_ev=energy_ev,
             images=tuple(plane.image for plane in planes),
@@ -66,7 +68,7 @@ class Pipeline:
             more_maps={path: named for output in outputs for path, named in output.maps.items()},
             models=tuple(model for output in outputs for model in output.models),
             caveats=(*caveats, *(caveat for output in outputs for caveat in output.caveats)),
-            notes=(*notes, *source.incident.notes, *left_out(masked, energy_ev, self._library)),
+            notes=(*notes, *source.incident.notes, *_left_out(masked, energy_ev, self._library)),
             final=is_final,
             **{name: value for output in outputs for name, value in output.fields.items()},
         )
@@ -81,3 +83,24 @@ class Pipeline:
             for number, step in passes.items():
                 steps[number] = step.then(made.pop(number))
         return [step for step in steps if isinstance(step, Output)]
+
+
+def _too_thick(subset: PixelSubset | None, signal: Signal, options: AnalysisOptions) -> Iterator[Caveat]:
+    # Processed data may be on any scale, so it counts as optical density only on the user's word.
+    is_density = signal == "transmission" or options.signal == "absorbance"
+    if subset and is_density and (share := (subset.values > TRUSTED_OD).any(axis=0).mean()) > _NOTABLE_SHARE:
+        where = f"Optical density passes {TRUSTED_OD} in {share:.1%} of the pixels."
+        yield Caveat("thick", f"{where} Peaks flatten there, which biases the fit.")
+
+
+def _left_out(masked_fraction: float, energy_ev: Floats, library: Library | None) -> Iterator[str]:
+    if masked_fraction:
+        percent = np.format_float_positional(100 * masked_fraction, 2, fractional=False, trim="-")
+        yield f"{percent}% of the readings are masked: invalid, not scanned or out of view."
+    if library is not None and not (covered := library.covers(energy_ev)).all():
+        low, high = library.energy_ev[[0, -1]]
+        listed = ", ".join(f"{energy:.1f}" for energy in energy_ev[~covered])
+        yield (
+            f"The references cover {low:g} to {high:g} eV, "
+            f"so the fit leaves out {np.count_nonzero(~covered)} of the energies: {listed} eV."
+        )

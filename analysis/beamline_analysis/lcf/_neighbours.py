@@ -5,8 +5,10 @@ import numpy as np
 from ..data import Array
 from ..solver.compiled import kernel
 
-_ALIKE = 3.0  # a neighbour counts half when its spectrum differs by this many times the chi-square that noise gives
-_NEAR = 0.75
+_HALF_WEIGHT_MISFIT = (
+    3.0  # a neighbour counts half when its spectrum differs by this many times the chi-square that noise gives
+)
+_ADJACENT_WEIGHT = 0.75
 
 
 @kernel
@@ -35,7 +37,7 @@ def borrow(linear: Array, shape: Array, noise: Array, group: Array) -> tuple[Arr
         power += plane * plane
     pooled, pooled_noise = linear.copy(), noise.copy()
     share = np.empty(width)
-    scale = _ALIKE * max(len(shape) - 1, 2)
+    scale = _HALF_WEIGHT_MISFIT * max(len(shape) - 1, 2)
     for y in range(height):
         for j in range(max(y - 1, 0), min(y + 2, height)):
             for dx in range(-1, 2):
@@ -48,11 +50,11 @@ def borrow(linear: Array, shape: Array, noise: Array, group: Array) -> tuple[Arr
                     _add_product(share, plane[y, here], plane[j, there])
                 mine, theirs, my_noise, their_noise = power[y, here], power[j, there], noise[y, here], noise[j, there]
                 my_group, their_group = group[y, here], group[j, there]
-                near = _NEAR if j == y or dx == 0 else _NEAR**2
+                near = _ADJACENT_WEIGHT if j == y or dx == 0 else _ADJACENT_WEIGHT**2
                 for x in range(n):
                     misfit = mine[x] * theirs[x] - max(share[x], 0.0) ** 2
                     allowed = scale * (mine[x] * their_noise[x] + theirs[x] * my_noise[x])
-                    # A thick neighbour must not drown a thin pixel, so it counts as if it were as thin.
+                    # A thicker neighbour is scaled down to this pixel's thickness, or it would dominate the sum.
                     weight = near / (1 + (misfit / allowed) ** 2) * np.sqrt(min(mine[x] / theirs[x], 1.0))
                     share[x] = weight if my_group[x] == their_group[x] and weight == weight else 0.0
                 for reference in range(len(linear)):

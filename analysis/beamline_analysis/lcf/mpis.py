@@ -17,7 +17,7 @@ from .lasso import LassoFit, fit_lasso
 from .normalise import normalisers, require_normaliser
 
 _EMBEDDED = 4000  # pixels; the others only join a cluster
-_TURNS = 2  # embeddings whose weights are averaged, since even rounding changes the layout that UMAP finds
+_N_EMBEDDINGS = 2  # embeddings whose weights are averaged, since even rounding changes the layout that UMAP finds
 _COMPONENTS = 6  # as in the paper
 _NEIGHBOURS = 15
 _SMALLEST_CLUSTER = 20
@@ -116,11 +116,13 @@ def fit_mpis(
     extra = [(_CHANNELS / len(ratios) ** 0.5, ratio[None]) for ratio in ratios]
     place = position, np.array(np.unravel_index(pixels, shape))
     weights = np.tile(np.where(np.isnan(height), np.nan, 0).astype(np.float32), (len(references), 1))
-    for turn in range(_TURNS):
-        members, kinship, embedding, sample = _segment(spectra, strength, extra, place, _TURNS * seed + turn)
+    for turn in range(_N_EMBEDDINGS):
+        members, kinship, embedding, sample = _segment(spectra, strength, extra, place, _N_EMBEDDINGS * seed + turn)
         if pixels.size:
             sums = np.array([np.bincount(members, row) for row in (strength, *spectra)]) @ kinship
-            weights[:, pixels] += fit_lasso(energy_ev, references, sums[1:] / sums[0])[:, members] * (strength / _TURNS)
+            weights[:, pixels] += fit_lasso(energy_ev, references, sums[1:] / sums[0])[:, members] * (
+                strength / _N_EMBEDDINGS
+            )
     labels = np.full(height.size, -1)
     labels[pixels] = members
     return Segmentation(weights.reshape(-1, *shape), labels.reshape(shape), embedding, pixels[sample])
@@ -234,7 +236,7 @@ def _kinship(points: Floats, strength: Floats, members: Ints) -> Floats:
     centres = np.array([np.bincount(members, strength * coordinate) / totals for coordinate in points.T]).T
     scatter = np.average(((points - centres[members]) ** 2).sum(axis=1), weights=strength**2)
     likeness = np.exp(-_squared_distances(centres, centres) / (scatter + _JITTER**2))
-    # None lends more than the other holds, or a large cluster would swamp a rare phase.
+    # A cluster adds at most the receiving cluster's own weight, or a large one would swamp a rare phase.
     return np.asarray(likeness * np.minimum(1, totals / totals[:, None]))
 
 

@@ -15,8 +15,6 @@ class Conversion:
 
     Attributes
     ----------
-    signal : {"transmission", "fluorescence", "absorbance"}
-    saturation : float, optional
     own_i0 : bool
         Whether to divide by the frame's own flat image or monitor.
     i0 : float

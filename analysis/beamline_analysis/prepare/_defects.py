@@ -8,10 +8,10 @@ import numpy as np
 
 from ..data import Floats, Ints
 
-UNLIKE = 3.0  # the factor by which two frames differ if no real grain could be as bright in both
-_HOT = 3.0  # times the brightest neighbour
-_STEADY = 2.0  # the factor by which a hot pixel's readings may differ
-_CLEAR = 8.0  # times the usual difference between neighbours
+MIN_LEVEL_RATIO = 3.0  # frames whose levels differ this much show no real grain equally bright
+_HOT_RATIO = 3.0  # times the brightest neighbour
+_MAX_HOT_CHANGE = 2.0  # the factor by which a hot pixel's readings may differ
+_MARGIN_STEPS = 8.0  # times the usual difference between neighbours
 
 
 def find_defects(dim: Floats, bright: Floats) -> Ints:
@@ -19,10 +19,10 @@ def find_defects(dim: Floats, bright: Floats) -> Ints:
     if min(bright.shape) < 2:
         return np.empty(0, np.intp)
     around_dim, around = _neighbours(dim), _neighbours(bright)
-    margin = _CLEAR * np.nan_to_num(np.abs(bright - around[0])).mean()
-    hot = (dim < _STEADY * bright) & (bright < _STEADY * dim)
+    margin = _MARGIN_STEPS * np.nan_to_num(np.abs(bright - around[0])).mean()
+    hot = (dim < _MAX_HOT_CHANGE * bright) & (bright < _MAX_HOT_CHANGE * dim)
     for image, neighbours in ((dim, around_dim), (bright, around)):
-        hot &= image > _HOT * np.abs(np.fmax.reduce(neighbours)) + margin
+        hot &= image > _HOT_RATIO * np.abs(np.fmax.reduce(neighbours)) + margin
     return np.flatnonzero(hot | ((dim == 0) & (bright == 0) & (np.fmin.reduce(around) > margin)))
 
 

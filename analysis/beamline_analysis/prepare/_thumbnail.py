@@ -20,7 +20,6 @@ class Thumbnail:
     ----------
     readings, own_i0 : (y, x) array
         `own_i0` may also be one number. Both are NaN where unusable.
-    step : int
     typical_i0 : float
         The median of `own_i0`.
     lowest, highest : float

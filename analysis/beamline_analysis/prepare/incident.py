@@ -12,7 +12,7 @@ from ._thumbnail import Thumbnail
 _PLATEAU_OD = 0.02  # pixels within this optical density of the brightest areas count as empty
 _END_TOLERANCE_EV = 0.5
 _SMALL_REGION = 0.02
-_DIM = 0.9  # a field that nowhere transmits this much is covered, or its I0 is too high
+_MIN_TRANSMISSION = 0.9  # a field that nowhere transmits this much is covered, or its I0 is too high
 
 
 class IncidentBeam:
@@ -98,7 +98,7 @@ def _registered(thumbnail: Thumbnail, shift_px: tuple[float, float]) -> Floats:
 
 
 def _if_dim(transmitted: float) -> tuple[str, ...]:
-    if transmitted >= _DIM:
+    if transmitted >= _MIN_TRANSMISSION:
         return ()
     return (
         f"The brightest area transmits {transmitted:.0%} of I0. If it is empty, I0 is on another scale and every "
@@ -124,7 +124,7 @@ def empty_region(images: Sequence[Floats]) -> Mask:
     if not seen.any():
         return seen
     density = np.where(seen, total / np.maximum(count, 1), np.inf)
-    # Among noisy pixels the brightest are the lucky ones, so judge each by its neighbours alone.
+    # Picking pixels by their own readings would favour upward noise, so pick by their neighbours' readings.
     if len(images) < 32 and min(density.shape) >= 32:
         density = median_filter(density, footprint=[[1, 1, 1], [1, 0, 1], [1, 1, 1]], mode="mirror")
     level = np.quantile(density[seen], 0.01, method="lower")

@@ -12,7 +12,7 @@ from ..registration import DriftTracker, noise_factor, register, shift_image
 from ..solver.compiled import map_threads
 from ..solver.normal_equations import NoiseLaw
 from ._convert import Conversion, absorbance, readings
-from ._defects import UNLIKE, find_defects
+from ._defects import MIN_LEVEL_RATIO, find_defects
 from ._thumbnail import Thumbnail
 from .incident import IncidentBeam
 from .planes import Exposure, LazyImage, Plane
@@ -117,14 +117,12 @@ class Preparation:
         levels = np.array([self._thumbnails[frame].level for frame in frames])
         pair = [int(levels.argmin()), int(levels.argmax())]
         moved = np.ptp(np.array(shifts)[pair], axis=0).max() >= 1
-        if not (signal == "transmission" or moved or levels.max() > UNLIKE * levels.min() > 0):
+        if not (signal == "transmission" or moved or levels.max() > MIN_LEVEL_RATIO * levels.min() > 0):
             return None
         return tuple(find_defects(*(readings(frames[index], self._options.saturation) for index in pair)).tolist())
 
 
 class _DriftImages(Sequence[Floats]):
-    """The images that drift is measured on, made one at a time."""
-
     def __init__(self, frames: list[Frame], conversion: Conversion, channel: str | None) -> None:
         self._frames, self._conversion, self._channel = frames, conversion, channel
 

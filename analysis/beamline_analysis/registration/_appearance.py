@@ -16,11 +16,11 @@ SIGNIFICANT = 4.0
 """How many standard errors a shift must reach."""
 
 _PRECISE_PX = 0.25
-_BEYOND_DOUBT = 20.0  # standard errors; phases that light up beside each other mimic shifts of several
-_FAR = 15.0  # bins; at such a distance, a particle may well have a double
+_MIN_MOTION_SIGMAS = 20.0  # standard errors; a change of contrast between adjacent phases can mimic several
+_LONG_SHIFT_BINS = 15.0  # bins; this far away, a similar particle could be mistaken for the same one
 # What a shift explains, over what it leaves unexplained beyond noise:
-_SAME_PICTURE = 4.0
-_NEW_PICTURE = 0.05
+_EXPLAINED_IF_MOVED = 4.0
+_EXPLAINED_BY_CHANCE = 0.05
 
 
 @dataclass(eq=False)
@@ -88,14 +88,14 @@ class Appearance:
         it is then neither learned nor given any information, and can be tried again.
         """
         image = despike(image)
-        match, witnesses = self._measure(image, expected)
+        match, used_levels = self._measure(image, expected)
         shift, self.doubted = _unless_chance(match, expected), None
         if shift.any() and not self.moving:
-            explained = max(level.explained(shift) for level in witnesses)
+            explained = max(level.explained(shift) for level in used_levels)
             self.moving = self._proves_motion(match, explained)
             if not self.moving:
-                shift, self.doubted = np.zeros(2), shift if explained > _NEW_PICTURE else None
-        if not insist and (self.doubted is not None or not witnesses):
+                shift, self.doubted = np.zeros(2), shift if explained > _EXPLAINED_BY_CHANCE else None
+        if not insist and (self.doubted is not None or not used_levels):
             return Match(expected, np.zeros((2, 2)))
         if self.doubted is None:  # or the template would creep along with a slow drift
             self._learn(image, shift)
@@ -103,25 +103,25 @@ class Appearance:
 
     def _measure(self, image: Floats, expected: Floats) -> tuple[Match, list[_Level]]:
         """Return the combined match and the levels that made it. Coarse bins serve only where fine ones fail."""
-        match, witnesses, size = Match(expected, np.zeros((2, 2))), [], self._whole.patch.bin
+        match, used_levels, size = Match(expected, np.zeros((2, 2))), [], self._whole.patch.bin
         for level in (self._whole, self._coarse, *self._windows):
             level.look(image, match.shift)
             if level is self._coarse and _is_within(match, size):
                 continue
             if (better := level.improve(match, 2 * size)) is not match:
                 match = better
-                witnesses.append(level)
-        return match, witnesses
+                used_levels.append(level)
+        return match, used_levels
 
     def _proves_motion(self, match: Match, explained: float) -> bool:
         """Tell the known picture, moved, from a new picture that a shift happens to resemble."""
         length = np.linalg.norm(match.shift) / self._whole.patch.bin
-        if length > _FAR:
-            return explained > _SAME_PICTURE and bool(length < extent(self._whole.detail))
+        if length > _LONG_SHIFT_BINS:
+            return explained > _EXPLAINED_IF_MOVED and bool(length < extent(self._whole.detail))
         sharp = _is_within(match, self._coarse.patch.bin) and bool(
-            match.shift @ match.information @ match.shift > _BEYOND_DOUBT**2
+            match.shift @ match.information @ match.shift > _MIN_MOTION_SIGMAS**2
         )
-        return explained > (2 * _NEW_PICTURE if sharp else _SAME_PICTURE)
+        return explained > (2 * _EXPLAINED_BY_CHANCE if sharp else _EXPLAINED_IF_MOVED)
 
     def _learn(self, image: Floats, shift: Floats) -> None:
         if self._whole.patch.bin > 1 and (shown := richness(self._whole.detail)) > 2 * self._richness + 0.002:

@@ -44,7 +44,7 @@ class Patch:
         shape = np.minimum(span // size, _SIDE)
         half = np.maximum(shape * size // self.bin // 2, 1)
         busy = np.abs(np.nan_to_num(detail))
-        for _ in range(2):  # a tent, which centres a lone particle
+        for _ in range(2):  # smoothing twice gives a peak at the centre of a lone particle
             busy = uniform_filter(busy, half, mode="constant")
         centre = np.multiply(np.unravel_index(busy.argmax(), busy.shape), self.bin)
         corner = self.corner + np.clip(centre - shape * size // 2, 0, span - shape * size)

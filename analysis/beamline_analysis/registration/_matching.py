@@ -11,10 +11,10 @@ from ._search import likely_shifts
 
 _PATTERNS = 4
 _SEARCHES = 3
-_FAINTEST = 0.1  # of the strongest pattern; fainter ones may be the residue of imperfect alignment
-_SPECKLE = 10.0  # pixels that share one sample of noise after the band-pass
+_MIN_PATTERN_SHARE = 0.1  # of the strongest pattern; fainter ones may be the residue of imperfect alignment
+_PIXELS_PER_NOISE_SAMPLE = 10.0  # pixels that share one sample of noise after the band-pass
 _MIN_PIXELS = 64
-_LOCK = 0.22  # the largest standard error, in bins, that noise does not reach by chance
+_MAX_ERROR_BINS = 0.22  # the largest standard error, in bins, that noise does not reach by chance
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +72,7 @@ class Template:
         return float(np.square(left).sum(where=valid.ravel()) / max(valid.sum(), 1))
 
     def _clear_patterns(self) -> Floats:
-        clear = np.count_nonzero(self._strengths > _FAINTEST * self._strengths[0])
+        clear = np.count_nonzero(self._strengths > _MIN_PATTERN_SHARE * self._strengths[0])
         return self._patterns[:clear].reshape(-1, self._seen.size)
 
 
@@ -87,12 +87,12 @@ def _refine(detail: Floats, patterns: Floats, seen: Mask, shift: Floats, expecte
     """Take Newton steps on the shift and the mixture together, along the directions that the picture determines."""
     for _ in range(6):
         directions, steps, errors = _newton_step(shift_image(detail, shift), patterns, seen)
-        steps = np.where(errors < 4 * _LOCK, steps.clip(-1, 1), 0)
+        steps = np.where(errors < 4 * _MAX_ERROR_BINS, steps.clip(-1, 1), 0)
         shift = shift + steps @ directions
         if (np.abs(steps) < np.maximum(errors, 0.1)).all():
             break
     errors = np.hypot(errors, np.where(np.abs(steps) > 0.1, steps, 0))
-    locked = errors < _LOCK
+    locked = errors < _MAX_ERROR_BINS
     directions, errors = directions[locked], errors[locked]
     return Match(expected + directions @ (shift - expected) @ directions, directions.T / errors**2 @ directions)
 
@@ -122,7 +122,9 @@ def _newton_step(frame: Floats, patterns: Floats, seen: Mask) -> tuple[Floats, F
     votes = (vectors.T.astype(np.float32) @ probes) * residual
     curvatures = np.maximum(curvatures, 1e-12)
     by_column = votes.reshape(2, *frame.shape).sum(1)  # stripes along y err together
-    spread = np.maximum(_SPECKLE * np.square(votes).sum(1), _SPECKLE**0.5 * np.square(by_column).sum(1))
+    spread = np.maximum(
+        _PIXELS_PER_NOISE_SAMPLE * np.square(votes).sum(1), _PIXELS_PER_NOISE_SAMPLE**0.5 * np.square(by_column).sum(1)
+    )
     errors = np.sqrt(spread + 1e-12) / curvatures
     return vectors.T, votes.sum(1) / curvatures, np.hypot(errors, 0.005)
 

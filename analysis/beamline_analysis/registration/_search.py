@@ -7,12 +7,12 @@ import numpy as np
 from ..data import Floats
 from ._features import MIN_ROWS
 
-_NEAR = 3.0  # bins; a longer step is a jump, and needs more evidence
+_MAX_STEP_BINS = 3.0  # bins; a longer step is a jump, and needs more evidence
 # Correlations:
-_SAME_PICTURE = 0.85
-_LIKENESS = 0.3  # a peak this high near the expected place rules out the jumps that come after it
-_ALTERNATIVE = 0.3  # of the best; a peak this high near the expected place comes before a jump
-_RIVAL = 0.6  # of the best; another peak this high makes a jump ambiguous
+_SURE_CORRELATION = 0.85
+_NEAR_CORRELATION = 0.3  # a peak this high near the expected place rules out the jumps that come after it
+_NEAR_PEAK_SHARE = 0.3  # of the best; a peak this high near the expected place comes before a jump
+_SECOND_PEAK_SHARE = 0.6  # of the best; another peak this high makes a jump ambiguous
 
 
 def likely_shifts(detail: Floats, patterns: Floats) -> Iterator[Floats]:
@@ -28,8 +28,8 @@ def likely_shifts(detail: Floats, patterns: Floats) -> Iterator[Floats]:
     for pattern in patterns:
         correlation = fft.irfft2(fft.rfft2(_saturate(pattern), shape) * moving, shape).take(dy, 0).take(dx, 1)
         for y, x in _peaks(correlation, distance):
-            if distance[y, x] <= _NEAR:
-                may_jump &= bool(abs(correlation[y, x]) < _LIKENESS)
+            if distance[y, x] <= _MAX_STEP_BINS:
+                may_jump &= bool(abs(correlation[y, x]) < _NEAR_CORRELATION)
             elif not may_jump:
                 continue
             yield np.array([dy[y] + _vertex(correlation[:, x], y), dx[x] + _vertex(correlation[y], x)])
@@ -43,13 +43,13 @@ def _peaks(correlation: Floats, distance: Floats) -> Iterator[tuple[int, int]]:
     score = np.maximum(correlation, -0.7 * correlation) * (1 + 2 / (4 + distance))
     best = divmod(int(score.argmax()), score.shape[1])
     correlation = correlation * np.sign(correlation[best])
-    if distance[best] <= _NEAR or correlation[best] > _SAME_PICTURE:
+    if distance[best] <= _MAX_STEP_BINS or correlation[best] > _SURE_CORRELATION:
         yield best
         return
-    near = divmod(int(np.where(distance <= _NEAR + 1, correlation, -1).argmax()), score.shape[1])
-    if distance[near] <= _NEAR and correlation[near] > _ALTERNATIVE * correlation[best]:
+    near = divmod(int(np.where(distance <= _MAX_STEP_BINS + 1, correlation, -1).argmax()), score.shape[1])
+    if distance[near] <= _MAX_STEP_BINS and correlation[near] > _NEAR_PEAK_SHARE * correlation[best]:
         yield near
-    if label(correlation > _RIVAL * correlation[best], np.ones((3, 3)))[1] == 1:
+    if label(correlation > _SECOND_PEAK_SHARE * correlation[best], np.ones((3, 3)))[1] == 1:
         yield best
 
 

@@ -1,25 +1,5 @@
 """Choose the energies to measure, and predict what they will tell."""
 
-from ._design import predict_error
-from ._listed import listed_energies
-from ._predictions import Confusion, CountAdvice, Ensemble, Noise, Prediction
-from ._select import Selection, advise_count, fewest_energies, rank_ensemble, select_energies
-from ._selector import METHODS
-from ._training import Training
+import lazy_loader
 
-__all__ = [
-    "METHODS",
-    "Confusion",
-    "CountAdvice",
-    "Ensemble",
-    "Noise",
-    "Prediction",
-    "Selection",
-    "Training",
-    "advise_count",
-    "fewest_energies",
-    "listed_energies",
-    "predict_error",
-    "rank_ensemble",
-    "select_energies",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

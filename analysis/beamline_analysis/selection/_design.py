@@ -62,7 +62,7 @@ class Design:
         """Return the `n` further energies that leave the least summed variance of the references' weights."""
         size, rng = len(self.names), np.random.default_rng(0)
         rounds = 1 if size <= _RIVALS else -(-_SCENARIOS * _RIVALS // size)
-        # Each shuffle is dealt into groups of rivals, so that every reference appears about as often.
+        # Each shuffled list of references is split into groups, so that every reference appears about as often.
         shape = (-(-size // _RIVALS), min(size, _RIVALS))
         rivals = np.vstack([np.resize(rng.permutation(size), shape) for _ in range(rounds)])
         basis = np.array([np.vstack([_WEIGHT_SPREAD * self.spectra[group], self.background]) for group in rivals])

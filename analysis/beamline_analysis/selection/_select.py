@@ -213,3 +213,11 @@ def _warnings(selector: Selector, library: Library, chosen: Ints) -> Iterator[st
             f"{len(chosen)} energies cannot fit a library with {needed - 2} degrees of freedom; "
             f"ask for {needed} or more, or leave out references"
         )
+
+
+def listed_energies(energy_ev: ArrayLike, candidates: ArrayLike | None = None) -> Selection:
+    """Return energies as they are given, order and repeats included, beside the full scan that they replace."""
+    energy_ev, none = np.array(energy_ev, dtype=float), np.empty(0)
+    return Selection(
+        energy_ev, "list", np.unique(energy_ev if candidates is None else candidates), none, none, none, (), {}
+    )

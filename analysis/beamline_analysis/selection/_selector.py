@@ -58,24 +58,20 @@ class Selector:
 
     @property
     def references(self) -> Library:
-        """The library, where one is needed."""
         if self.library is None:
             raise InputError("judging a choice of energies needs reference spectra; give a library")
         return self.library
 
     @cached_property
     def spectra(self) -> Floats:
-        """The references at the candidates."""
         return self.references.sample(self.candidates_ev)
 
     @cached_property
     def components(self) -> Components:
-        """Their principal components."""
         return principal_components(self.spectra)
 
     @cached_property
     def design(self) -> Design:
-        """The noise model at the candidates."""
         return Design.build(self.references, self.candidates_ev, self.noise)
 
     @cached_property
@@ -93,7 +89,6 @@ class Selector:
 
     @property
     def fixed(self) -> list[int]:
-        """The anchors and the forced candidates."""
         return sorted({*self.anchors, *self.forced})
 
     @property

@@ -14,10 +14,10 @@ from .optimal import choose
 CERTAIN_ENOUGH = 0.01  # the share of pixels expected to have the wrong dominant phase
 _SETTLED_DOUBT = 0.01
 _PATCH_PIXELS = 5  # how many pixels' counts the pooled fit gives one pixel
-_GRAIN_PIXELS = 50  # the smallest pool that should still give a rare phase away
-_VISIBLE = 25.0  # the chi-square by which such a pool must misfit the phases already seen
+_GRAIN_PIXELS = 50  # the smallest pool in which a rare phase should still be detected
+_MIN_CHI_SQUARE = 25.0  # the chi-square by which such a pool must misfit the phases already seen
 _SPREAD = 0.3  # the prior standard deviation of a present phase's share
-_MIMICRY = 0.1  # how far other phases' shares may move to mimic a rival; little, since none can go below zero
+_OTHERS_SPREAD = 0.1  # how far other phases' shares may move to mimic a rival; little, since none can go below zero
 _LEAST_RIVAL_WEIGHT = 0.2  # in the design, of an absent reference that no evidence points to
 _MAX_RIVALS = 12
 _ERROR_MODES = 12  # smooth shapes of the references' error, which close energies share
@@ -97,7 +97,7 @@ def _hidden(model: PhaseModel, energy_ev: Floats, noise: Floats, n_taken: int) -
         white = np.linalg.solve(np.linalg.cholesky(covariance), model.basis(energy_ev[frames]).T).T
         n = len(model.present)
         seen, spectra = np.vstack([white[model.used], -white[n:]]), white[:n].T / reference_sizes(model.library)
-        return np.asarray(np.sum((spectra - seen.T @ nnls(seen, spectra)) ** 2, axis=0) > _VISIBLE)
+        return np.asarray(np.sum((spectra - seen.T @ nnls(seen, spectra)) ** 2, axis=0) > _MIN_CHI_SQUARE)
 
     return visible(slice(None)) & ~visible(slice(n_taken))
 
@@ -122,7 +122,7 @@ def _design(
     prior = np.ones((1 + n_rivals, len(basis)))
     prior[:, :n_rivals] = np.eye(1 + n_rivals, n_rivals, k=-1)
     prior[0, n_rivals : n_rivals + n_seen] = _SPREAD**2
-    prior[1:, n_rivals : n_rivals + n_seen] = _MIMICRY**2
+    prior[1:, n_rivals : n_rivals + n_seen] = _OTHERS_SPREAD**2
     goal = np.zeros_like(prior)
     goal[0, n_rivals : n_rivals + n_seen] = 1
     goal[1:, :n_rivals] = np.diag((_LEAST_RIVAL_WEIGHT * (1 + hidden) + findings.doubt)[rivals])

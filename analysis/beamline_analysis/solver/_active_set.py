@@ -21,7 +21,7 @@ _KEY_BITS = 16
 _SET = (1 << _KEY_BITS) - 1
 _HASH_BITS = 13
 _KEPT_OPERATORS = 2048
-# A group with fewer pixels does not repay its operators.
+# For a group with fewer pixels, building operators takes longer than it saves.
 _MIN_WALK_PIXELS = 64
 
 

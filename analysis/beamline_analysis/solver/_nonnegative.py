@@ -7,7 +7,7 @@ from ..data import Array, Floats, InputError, Ints, Mask
 from ._active_set import solve_remaining, walk
 from .compiled import map_ranges
 
-_GRAIN = 12288
+_MIN_TASK_PIXELS = 12288
 # A block's data, and its Gram matrices if every pixel is masked in its own way, hold at most this many values.
 _BLOCK_VALUES = 1 << 22
 # OpenBLAS uses one thread for up to this many multiplications.
@@ -55,7 +55,7 @@ def solve_nonnegative(
     if warm := start is not None:
         out[:] = start
     problem = (grams, group, linear, size - n_free, out, warm)
-    map_ranges(lambda first, last: solve_remaining(*problem, walk(*problem, first, last)), n_pixels, _GRAIN)
+    map_ranges(lambda first, last: solve_remaining(*problem, walk(*problem, first, last)), n_pixels, _MIN_TASK_PIXELS)
     return out
 
 
@@ -94,7 +94,7 @@ def nnls(basis: ArrayLike, data: ArrayLike) -> Floats:
             block = slice(at, min(at + step, last))
             out[:, block] = _fit_block(references, pixels[:, block])
 
-    map_ranges(fit_range, pixels.shape[1], _GRAIN)
+    map_ranges(fit_range, pixels.shape[1], _MIN_TASK_PIXELS)
     return out.reshape(len(references), *data.shape[1:])
 
 

@@ -17,8 +17,8 @@ Energies = Sequence[float] | Floats
 
 _NOISE_ROUNDS = 10
 _FILL_ROUNDS = 4
-_QUIETEST = 1e-8  # of the mean square: the noise that is assumed where none is found
-_OWN_TERMS = 32
+_NOISE_FLOOR = 1e-8  # of the mean square: the noise that is assumed where none is found
+_SINGLE_ENERGY_TERMS = 32
 _LEAST_ENERGIES_FOR_SPIKES = 12
 _SPIKE = 8.0  # times what other readings reach
 
@@ -59,7 +59,7 @@ class SurveyModel:
             return Advice(None, "no surveyed energy is left to image")
         taken = taken[self._covers(taken)]
         # An image also settles what no component explains at its own energy, so the largest such parts are terms.
-        own = np.argsort(self.variance)[-_OWN_TERMS:]
+        own = np.argsort(self.variance)[-_SINGLE_ENERGY_TERMS:]
         terms = np.vstack([self.components, np.diag(np.sqrt(self.variance))[own]])
         noise = self.variance.copy()
         noise[own] *= 1e-3
@@ -202,7 +202,7 @@ def _factorise(spectra: Floats) -> tuple[Floats, Floats, Floats]:
     mean = spectra.mean(1)
     centred = spectra - mean[:, None]
     covariance = centred @ centred.T / max(n_pixels - 1, 1)
-    floor = _QUIETEST * (np.mean(spectra**2) or 1.0)
+    floor = _NOISE_FLOOR * (np.mean(spectra**2) or 1.0)
     variance = np.full(n_energies, floor)
     for _ in range(_NOISE_ROUNDS):
         scale = np.sqrt(variance)

@@ -51,7 +51,7 @@ class Session:
         reset = models.CustomJS(args=ranges, code="for (const range of ranges) range.setv({start: 0, end: 1})")
         self._map.plot.on_event(events.SelectionGeometry, self._on_box)
         for panel in (self._map, *self._tiles):
-            panel.plot.on_event(events.Tap, self._on_tap)
+            panel.plot.on_event(events.Tap, lambda event: self._pick([event.x] * 2, [event.y] * 2))
             panel.plot.on_event(events.DoubleTap, self._unpick)
             panel.plot.js_on_event(events.DoubleTap, reset)
             document.add_root(panel.plot)
@@ -110,9 +110,6 @@ class Session:
             return ""
         field, zoom = content.scene.field, self._ranges[0].end - self._ranges[0].start
         return str(FRAGMENTS.scale_bar(*field.scale_bar(zoom * field.shape[1])))
-
-    def _on_tap(self, event: Any) -> None:
-        self._pick([event.x] * 2, [event.y] * 2)
 
     def _on_box(self, event: Any) -> None:
         if event.final and (box := event.geometry)["type"] == "rect":

@@ -53,8 +53,6 @@ def spread(energies_ev: Sequence[float], n: int) -> list[float]:
 
 
 class Choice(NamedTuple):
-    """Where a scan stands when it asks for advice."""
-
     candidates_ev: Sequence[float]
     fallback_ev: Sequence[float]
     taken_ev: Sequence[float]

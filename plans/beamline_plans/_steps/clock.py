@@ -18,8 +18,6 @@ class Clock(Protocol):
 
 
 class WallClock:
-    """Real time."""
-
     now = staticmethod(time.monotonic)
 
     def sleep(self, duration_s: float) -> MsgGenerator[Any]:

@@ -72,7 +72,6 @@ class Camera(ImageStub):
         return Fields(dwell_s=self.exposure_s)
 
     def take(self, shot: Shot) -> MsgGenerator[Image]:
-        """Expose once."""
         # Every image in a detector's file needs its event, or later frames would be paired with the wrong images.
         shot.interruptions.shielded = any(hasattr(detector, "collect_asset_docs") for detector in shot.detectors)
         yield from expose(shot, self.exposure_s)
@@ -146,7 +145,6 @@ class Scanner(ImageStub):
     takes_regions = True
 
     def take(self, shot: Shot) -> MsgGenerator[Image]:
-        """Choose the pixels, and scan them."""
         yield from move(self.window, shot.region, shot.timeout_s)
         yield from expose(shot, shot.stack.dwell_s and shot.stack.shape and shot.stack.dwell_s * prod(shot.stack.shape))
         return Image(devices=shot.detectors)
@@ -169,7 +167,6 @@ class OwnPlan(ImageStub):
     stages_detectors = True
 
     def take(self, shot: Shot) -> MsgGenerator[Image]:
-        """Run the plan."""
         frame = {"run": shot.uid, keys.FRAME_NUMBER: shot.number, keys.REQUESTED_EV: shot.energy_ev}
         result, uid = yield from nested(self.plan(shot), {keys.INNER_KEY: frame})
         if isinstance(result, np.ndarray):

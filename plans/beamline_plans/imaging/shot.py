@@ -5,16 +5,20 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+import numpy as np
 from bluesky.protocols import Readable
 from bluesky.utils import MsgGenerator
 
-from beamline_analysis.data import Floats, Region, Signal
+from beamline_analysis.data import Floats, InputError, Region, Signal
 
 from .. import metadata as keys
 from .._steps.beam import Shutter
 from .._steps.events import Events
 from .._steps.interruptions import Interruptions
 from .._steps.moves import move
+
+MAX_SHARE = 0.03
+_STEP = 6
 
 
 @dataclass(frozen=True)
@@ -163,3 +167,20 @@ class ImageStub(ABC):
     def motors(self) -> dict[Any, list[float]]:
         """Return each motor that the stub moves, with its extreme positions where they are known."""
         return {}
+
+
+def survey_grid(stub: ImageStub, fields: Fields) -> Region:
+    """Return every 6th row and column from the 4th, or a coarser grid if that is over 3% of the pixels."""
+    if not stub.takes_regions:
+        raise InputError(
+            f"{type(stub).__name__} takes every pixel at once, so it cannot survey a few of them; use a scanning "
+            "image stub, or another method"
+        )
+    if fields.shape is None:
+        raise InputError("a survey needs the image's shape; give Setup(fields=Fields(shape=...))")
+    n_rows, n_columns = fields.shape
+    for step in range(_STEP, 2 * min(fields.shape)):
+        rows, columns = np.arange(step // 2, n_rows, step), np.arange(step // 2, n_columns, step)
+        if 0 < rows.size * columns.size <= MAX_SHARE * n_rows * n_columns:
+            return Region(rows, columns)
+    raise InputError(f"an image of {n_rows} x {n_columns} pixels is too small to survey; use another method")

@@ -20,10 +20,7 @@ class DiskStack:
 
     Attributes
     ----------
-    path : Path
-    dataset : str
     shape : (energy, y, x)
-    dtype : dtype
     axes : (int, int, int)
         The dataset's axes that hold energy, y and x.
     flip : (bool, bool)

@@ -31,7 +31,6 @@ class Provenance:
         Of the program that made the result.
     uid : str, optional
         The run that the frames came from.
-    options : AnalysisOptions
     inputs : mapping of str to str
         The SHA-256 checksum of each input file, by its path.
     time : datetime

@@ -31,7 +31,6 @@ class Spectrum:
 
     Attributes
     ----------
-    name : str
     energy_ev, values : (energy,) array
     scale : {"raw", "final"}, optional
         What the file says: a ratio of detector readings, or a normalised or absolute spectrum.

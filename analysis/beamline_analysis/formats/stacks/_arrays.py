@@ -26,7 +26,6 @@ def is_zarr(path: Path) -> bool:
 
 
 def read_zarr(path: Path, channel: str | int | None) -> Contents:
-    """Read a Zarr array, or a group that holds one."""
     import zarr
 
     root = zarr.open(path, mode="r")

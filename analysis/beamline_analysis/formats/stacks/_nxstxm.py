@@ -18,7 +18,6 @@ def stxm_entries(file: h5py.File) -> list[str]:
 
 
 def read_nxstxm(path: Path, file: h5py.File, channel: str | int | None, region: str | int | None) -> Contents:
-    """Read one region of an image stack."""
     regions = stxm_entries(file)
     place = index_of(regions, region, "region")
     detectors, monitors = (_groups(file[regions[place]], nx_class) for nx_class in ("NXdata", "NXmonitor"))

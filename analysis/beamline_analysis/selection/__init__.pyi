@@ -1,0 +1,14 @@
+from ._design import predict_error as predict_error
+from ._predictions import Confusion as Confusion
+from ._predictions import CountAdvice as CountAdvice
+from ._predictions import Ensemble as Ensemble
+from ._predictions import Noise as Noise
+from ._predictions import Prediction as Prediction
+from ._select import Selection as Selection
+from ._select import advise_count as advise_count
+from ._select import fewest_energies as fewest_energies
+from ._select import listed_energies as listed_energies
+from ._select import rank_ensemble as rank_ensemble
+from ._select import select_energies as select_energies
+from ._selector import METHODS as METHODS
+from ._training import Training as Training
