@@ -20,7 +20,7 @@ from beamline_plans import (
     resume_stack,
     survey_stack,
 )
-from beamline_plans.imaging.regions import survey_grid
+from beamline_plans.imaging.shot import survey_grid
 from beamline_plugin.simulated import simulated_beamline
 from beamline_sim import SimBeamline
 from support.beamlines import ENERGIES, answer, numbered_stack, small_specimen, stack_plan
@@ -79,6 +79,18 @@ def test_a_request_may_name_a_region_and_a_longer_dwell(RE, documents):
     RE(adaptive_stack(b.detectors, b.mono, Fallback(), advisor, setup=b.setup))
     np.testing.assert_array_equal(documents.column("image", "survey"), stack.data[4:5, 1:2, [0, 2]])
     assert documents.column("requested_ev") == [700, 703, 707, 711, 705, 705]
+
+
+def test_a_resumed_adaptive_scan_fills_the_place_of_a_lost_frame(RE, documents):
+    RE(adaptive(Scripted(Advice(Request(704.0), ""), Advice(Request(709.0), ""), Advice(None, ""))))
+    start, taken_ev = documents.named("start")[0], dict(enumerate(documents.column("requested_ev")))
+    del taken_ev[4]
+    progress = Progress(start["uid"], StackMetadata.from_start(start), taken_ev)
+    b = simulated_beamline(SimBeamline(numbered_stack()))
+    advisor = Scripted(Advice(Request(704.0), ""), Advice(Request(701.0), ""))
+    (uid,) = RE(resume_stack(b.detectors, b.mono, progress, advisor, setup=b.setup))
+    assert documents.column("frame_number", run=uid) == [4, 6]
+    assert documents.column("requested_ev", run=uid) == [704, 701]
 
 
 def test_a_resumed_adaptive_scan_counts_the_frames_already_taken(RE, documents):

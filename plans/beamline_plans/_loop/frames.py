@@ -13,9 +13,7 @@ from beamline_analysis.data import Advisor, InputError, Request, Signal
 from .. import metadata as keys
 from .._setup import Setup
 from .._steps.moves import name_of
-from ..imaging.regions import survey_grid
-from ..imaging.shot import Fields
-from ..metadata import Progress, StackMetadata
+from ..imaging.shot import Fields, survey_grid
 from .acquisition import Acquisition
 from .advice import Choice, decide, spread
 
@@ -31,7 +29,7 @@ def with_signal(setup: Setup | None, signal: Signal | None) -> Setup:
 
 def describe_stack(
     detectors: Sequence[Readable[Any]], setup: Setup, energies_ev: list[float], selection: dict[str, Any] | None
-) -> StackMetadata:
+) -> keys.StackMetadata:
     if not isinstance(detectors, Sequence) or not (detectors or setup.stub.stages_detectors):
         raise InputError(f"detectors is {name_of(detectors)}; give a list of one or more, such as [camera]")
     fields = setup.describe(detectors)
@@ -41,7 +39,7 @@ def describe_stack(
         "pixel_um": fields.pixel_um and tuple(map(float, fields.pixel_um)),
         "dwell_s": fields.dwell_s and float(fields.dwell_s),
     }
-    return StackMetadata(str(uuid4()), energies_ev=energies_ev, selection=selection, **{**vars(fields), **plain})
+    return keys.StackMetadata(str(uuid4()), energies_ev=energies_ev, selection=selection, **{**vars(fields), **plain})
 
 
 def run_stack(
@@ -50,11 +48,11 @@ def run_stack(
     md: Mapping[str, Any] | None,
     advisor: Advisor | None = None,
     timeout_s: float = ADVICE_TIMEOUT_S,
-    progress: Progress | None = None,
+    progress: keys.Progress | None = None,
 ) -> MsgGenerator[str]:
     """Check everything, then run the one loop: the requests that are known beforehand, and then the advised ones."""
     stack, setup = run.stack, run.setup
-    progress = progress or Progress("", stack)
+    progress = progress or keys.Progress("", stack)
     planned_ev, fields = stack.energies_ev, setup.describe(run.detectors)
     candidates_ev = [] if stack.strategy == "fixed" else list((stack.selection or {})["candidates_ev"])
     opening = _opening(stack, candidates_ev, setup, fields)
@@ -65,7 +63,7 @@ def run_stack(
 
     def take(request: Request, number: int | None = None) -> MsgGenerator[None]:
         taken_ev = whole_ev if request.region is None else partial_ev
-        if (number := len(taken_ev) if number is None else number) not in taken_ev:
+        if (number := _first_free(taken_ev) if number is None else number) not in taken_ev:
             yield from run.frame(number, request.energy_ev, request.region)
             taken_ev[number] = request.energy_ev
 
@@ -77,7 +75,7 @@ def run_stack(
             choice = Choice(candidates_ev, planned_ev, list(whole_ev.values()), left, setup.stub.takes_regions)
             request, reason = yield from decide(advisor, choice, timeout_s)
             decision = {keys.DECISION_EV: request.energy_ev if request else 0.0, keys.DECISION_REASON: str(reason)}
-            yield from run.events.emit(keys.DECISION_STREAM, {keys.FRAME_NUMBER: len(whole_ev), **decision})
+            yield from run.events.emit(keys.DECISION_STREAM, {keys.FRAME_NUMBER: _first_free(whole_ev), **decision})
             if request is None:
                 return
             # A plan does not set its detectors, so a longer dwell is several exposures, which the analysis averages.
@@ -94,7 +92,12 @@ def run_stack(
     return (yield from run.run(loop, {"plan_name": name, "plan_args": arguments, **(md or {})}))
 
 
-def _opening(stack: StackMetadata, candidates_ev: list[float], setup: Setup, fields: Fields) -> list[Request]:
+def _first_free(taken_ev: Mapping[int, float]) -> int:
+    """Return the lowest unused frame number. A resumed stack may have gaps, where a frame was lost."""
+    return min(set(range(len(taken_ev) + 1)) - set(taken_ev))
+
+
+def _opening(stack: keys.StackMetadata, candidates_ev: list[float], setup: Setup, fields: Fields) -> list[Request]:
     """Return the requests that need no advice. They are all whole images, or all of one region."""
     if stack.strategy == "survey":
         region = survey_grid(setup.stub, fields)
