@@ -15,7 +15,6 @@ class Worker:
 
     Parameters
     ----------
-    name : str
     step : callable
         Does some work. Returns 0 if there is more, the seconds after which to look again, or None if all is done.
     """
@@ -74,4 +73,5 @@ def call_at_exit(method: Callable[[], object]) -> None:
     """Call a bound method when the interpreter exits, if its object is still alive. The newest is called first."""
     reference = weakref.WeakMethod(method)
     # `atexit` runs too late: by then thread pools and the embedded Tiled server, which use this hook, have shut down.
+    # No public hook runs earlier, so this private one is the only way to store a last result in an unclosed catalog.
     threading._register_atexit(lambda: (alive := reference()) and alive())  # type: ignore[attr-defined]

@@ -7,7 +7,9 @@ import socket
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Self
+from contextlib import AbstractContextManager
+from typing import Any
+from weakref import WeakSet
 
 from bokeh.document import Document
 from bokeh.resources import Resources
@@ -17,6 +19,7 @@ from bokeh.util.token import generate_secret_key
 from tornado.httpserver import HTTPServer
 from tornado.httputil import HTTPServerRequest
 from tornado.ioloop import IOLoop
+from tornado.iostream import IOStream
 from tornado.web import ErrorHandler
 
 from beamline_analysis.data import InputError
@@ -55,7 +58,7 @@ def serve(get_status: Callable[[], Status], port: int, host: str = "127.0.0.1") 
     return LivePage(get_status, listener, host)
 
 
-class LivePage:
+class LivePage(AbstractContextManager["LivePage"]):
     """A page that `serve` started, at `url`. As a context manager, it closes on exit."""
 
     def __init__(self, get_status: Callable[[], Status], listener: socket.socket, host: str) -> None:
@@ -75,23 +78,21 @@ class LivePage:
             self._stop.set_result(None)
         self._thread.join()
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *exception: object) -> None:
         self.close()
 
     async def _run(self, studio: Studio, listener: socket.socket, local: str | None, ready: Future[None]) -> None:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(2, "beamline-page-reader"))
         application = _Application(lambda document: Session(document, studio), local)
-        http = HTTPServer(application)
+        http = _Server(application)
         listener.setblocking(False)
         http.add_socket(listener)
         server = BaseServer(IOLoop.current(), application, http)
         server.start()
         ready.set_result(None)
         await asyncio.wrap_future(self._stop)
-        application.hang_up()
+        for stream in list(http.streams):  # Bokeh leaves websockets open, and a stalled browser would never answer.
+            stream.close()
         server.stop()
         await http.close_all_connections()
 
@@ -133,8 +134,14 @@ class _Application(BokehTornado):
         """Serve BokehJS from here, whatever BOKEH_RESOURCES says: beamline networks are closed."""
         return Resources(mode="server", root_url="./", components=["bokeh"], log_level="warn")
 
-    def hang_up(self) -> None:
-        """Close every websocket at once: Bokeh leaves them open, and a stalled browser would never answer."""
-        for client in list(self._clients):
-            if (connection := client._socket.ws_connection) and connection.stream:
-                connection.stream.close()
+
+class _Server(HTTPServer):
+    """Keeps track of its connections, since Tornado forgets those that become websockets."""
+
+    def initialize(self, *args: Any, **kwargs: Any) -> None:
+        super().initialize(*args, **kwargs)
+        self.streams: WeakSet[IOStream] = WeakSet()
+
+    def handle_stream(self, stream: IOStream, address: tuple[Any, ...]) -> None:
+        self.streams.add(stream)
+        super().handle_stream(stream, address)
