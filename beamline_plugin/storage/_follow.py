@@ -2,14 +2,14 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from tiled.queries import Key
 
 from ..documents import Document
 from ._connection import Connection, describe
-from ._replay import Named, Replay, in_order
+from ._replay import Replay, in_order
 from ._search import by_time, uid_of
 
 logger = logging.getLogger(__name__)
@@ -34,7 +34,8 @@ def follow(
             runs = connection.node("runs")
             found = by_time(runs.search(Key("start.time") >= since).values()) if runs is not None else []
             replays = {uid_of(run): replays.get(uid_of(run)) or Replay() for run in found} | replays
-            for name, doc in _news(found, replays):
+            unfinished = (run for run in found if not replays[uid_of(run)].has_stopped)
+            for name, doc in in_order(replays[uid_of(run)].news(run) for run in unfinished):
                 callback(name, doc)
             since = _next_since(found, replays, since)
             replays = {uid: replay for uid, replay in replays.items() if replay.start_time >= since}
@@ -49,10 +50,6 @@ def follow(
         if is_last:
             return
         stop.wait(poll_s)
-
-
-def _news(runs: list[Any], replays: dict[str, Replay]) -> Iterator[Named]:
-    return in_order(replays[uid_of(run)].news(run) for run in runs if not replays[uid_of(run)].has_stopped)
 
 
 def _next_since(runs: list[Any], replays: dict[str, Replay], since: float) -> float:

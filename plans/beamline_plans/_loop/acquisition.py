@@ -86,9 +86,10 @@ class Acquisition:
             The rows and columns of a partial frame.
         """
         setup, n_spoiled = self.setup, 0
+        shared = self._offset_um, setup.shutter, setup.timeout_s, self.events, self.interruptions
         while True:
             yield from bps.checkpoint()
-            shot = self._shot(int(number), float(energy_ev), region)
+            shot = Shot(float(energy_ev), int(number), self._uid, self.detectors, self.stack, region, *shared)
             stored: list[int] = []
             pauses = self.interruptions.count
             try:
@@ -111,10 +112,6 @@ class Acquisition:
         self._check_keys()
         for hook in setup.after_image:
             yield from self.interruptions.complete(partial(self._hook, hook, shot))
-
-    def _shot(self, number: int, energy_ev: float, region: Region | None) -> Shot:
-        shared = self._offset_um, self.setup.shutter, self.setup.timeout_s, self.events, self.interruptions
-        return Shot(energy_ev, number, self._uid, self.detectors, self.stack, region, *shared)
 
     def _take(self, shot: Shot, stored: list[int]) -> MsgGenerator[None]:
         """Make one attempt. Just before saving, put the number of events so far in `stored`."""
