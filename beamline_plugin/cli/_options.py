@@ -7,12 +7,11 @@ from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from typer import Option
 
 import beamline_plugin as plugin
 from beamline_analysis import data, formats, selection
-from beamline_analysis.data import FITS, AnalysisOptions, Array, InputError
+from beamline_analysis.data import FITS, AnalysisOptions, InputError
 
 DEFAULT_ENERGIES = 16
 IN_MEMORY_BYTES = 1 << 30
@@ -110,6 +109,8 @@ class StackFiles:
 
     def read(self, path: Path, signal: Any, on_disk: bool = False) -> "data.Stack":
         """Read a stack and settle its signal. One that is large stays on disk, if its format allows."""
+        import numpy as np
+
         from beamline_analysis.prepare.signal_kind import infer_signal
 
         detector, region = (int(text) if text and text.isdecimal() else text for text in (self.detector, self.region))
@@ -133,7 +134,7 @@ class StackFiles:
     def files(self) -> list[Path]:
         return [*filter(None, [self.stack_energies]), *self.channel_files().values()]
 
-    def channels(self) -> dict[str, Array]:
+    def channels(self) -> "dict[str, data.Array]":
 
         return {name: formats.read_image(file) for name, file in self.channel_files().items()}
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from typer import Option
 
 import beamline_plans as plans
@@ -66,6 +65,8 @@ class Planning(Choosing):
 
 def on_the_frames(chosen: "selection.Selection", sim: "beamline_sim.SimBeamline") -> "selection.Selection":
     """Move each energy to the replayed stack's nearest, if that is within a step of it."""
+    import numpy as np
+
     frames_ev = sim.candidates_ev
     nearest = np.abs(frames_ev[:, None] - chosen.energy_ev).argmin(axis=0)
     moved_ev = np.abs(frames_ev[nearest] - chosen.energy_ev)

@@ -7,8 +7,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
-
 import beamline_plugin as plugin
 from beamline_analysis import components, data, formats
 from beamline_analysis.data import BeamlineError, InputError
@@ -64,6 +62,8 @@ def conclude(status: "plugin.Status", showing: Showing) -> None:
 
 
 def _write_clusters(snapshot: "data.Snapshot", folder: Path, by: Literal["distance", "angle"]) -> None:
+
+    import numpy as np
 
     from ..views.plots import write_clusters
 

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from beamline_analysis.data import Region
 
+from ._loop.frames import Chosen, as_energies
 from ._setup import Beamline
-from ._steps.energies import Chosen, as_energies
 from .imaging.shot import Fields, survey_grid
 
 

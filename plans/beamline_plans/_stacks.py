@@ -14,9 +14,8 @@ from beamline_analysis.data import Advisor, InputError, Signal
 
 from ._loop.acquisition import Acquisition
 from ._loop.advice import spread
-from ._loop.frames import ADVICE_TIMEOUT_S, describe_stack, run_stack, with_signal
+from ._loop.frames import ADVICE_TIMEOUT_S, Chosen, as_energies, describe_stack, run_stack, with_signal
 from ._setup import Setup
-from ._steps.energies import Chosen, as_energies
 from .metadata import Progress
 
 

@@ -6,6 +6,6 @@ from ._clusters import thickness_maps as thickness_maps
 from ._model import ComponentTracker as ComponentTracker
 from ._model import count_components as count_components
 from ._model import learn_components as learn_components
-from ._naming import name_components as name_components
+from ._model import name_components as name_components
 from ._principal import PrincipalComponents as PrincipalComponents
 from ._principal import pca as pca

@@ -11,7 +11,6 @@ from .errors import InputError as InputError
 from .frames import Frame as Frame
 from .frames import FrameKey as FrameKey
 from .frames import Region as Region
-from .frames import Signal as Signal
 from .frames import check_channels as check_channels
 from .library import Library as Library
 from .maps import Map as Map
@@ -19,6 +18,7 @@ from .options import FITS as FITS
 from .options import MAX_COMPONENTS as MAX_COMPONENTS
 from .options import AnalysisOptions as AnalysisOptions
 from .options import I0Spectrum as I0Spectrum
+from .options import Signal as Signal
 from .requests import Advice as Advice
 from .requests import Advisor as Advisor
 from .requests import Request as Request

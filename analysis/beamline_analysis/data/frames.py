@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from .arrays import Array, Ints
 from .errors import InputError
-
-Signal = Literal["transmission", "fluorescence", "absorbance"]
+from .options import Signal
 
 
 class FrameKey(NamedTuple):

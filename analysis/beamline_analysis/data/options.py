@@ -1,11 +1,12 @@
-"""The choices that shape an analysis, as one value that a run can store."""
+"""The choices that shape an analysis, as one value that a run can store. It needs no NumPy, for `--help`."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, Self, get_args
 
 from .errors import InputError
-from .frames import Signal
+
+Signal = Literal["transmission", "fluorescence", "absorbance"]
 
 # Each fit's label and class. The classes load on use, since they take a second to import.
 FITS = {

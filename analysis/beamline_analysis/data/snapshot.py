@@ -7,10 +7,9 @@ from typing import TypeVar
 import numpy as np
 
 from .arrays import Floats
-from .frames import Signal
 from .library import Library
 from .maps import Map
-from .options import AnalysisOptions
+from .options import AnalysisOptions, Signal
 from .results import Caveat, CompletedStack, ComponentMaps, PhaseMaps
 
 Model = TypeVar("Model")

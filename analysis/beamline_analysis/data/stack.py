@@ -7,7 +7,8 @@ import numpy as np
 
 from .arrays import Array, Floats
 from .errors import InputError
-from .frames import Frame, FrameKey, Signal, check_channels
+from .frames import Frame, FrameKey, check_channels
+from .options import Signal
 
 
 @dataclass(frozen=True, eq=False)
