@@ -1,16 +1,13 @@
 import json
-import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from beamline_analysis.data.errors import InputError
 from beamline_plugin.status import Status
 from beamline_plugin.views.figure import LiveFigure
-
-ENVIRONMENT = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
+from support.catalogs import ENVIRONMENT
 
 # The plan goes on only when the figure has tried to draw each state, so it ends only if drawing goes on meanwhile.
 SCAN = """

@@ -11,7 +11,8 @@ import httpx2
 from support.processes import free_port, until
 
 API_KEY = "0123secret4567"
-ENVIRONMENT = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
+_SEARCH_PATH = filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")])
+ENVIRONMENT = {**os.environ, "PYTHONPATH": os.pathsep.join(_SEARCH_PATH)}  # for a child that imports `support`
 
 
 class Server:
