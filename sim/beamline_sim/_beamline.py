@@ -6,7 +6,7 @@ from ophyd import Signal
 from beamline_analysis.data import Array, InputError, Library, Stack
 
 from ._detectors import CameraDetector, ImageDetector, PointDetector, RowDetector
-from ._faults import Faults
+from ._faults import Faults, Gain
 from ._motors import SimClock, SimMotor, SimShutter
 from ._specimen import Specimen
 from .builtin import BUILT_IN
@@ -73,6 +73,7 @@ class SimBeamline:
             raise InputError(f"speed is {speed}; give a positive number")
         self.faults = faults or Faults()
         self.random = np.random.default_rng([seed, 1])
+        self._gain = Gain(self.faults, seed)
         self.specimen = specimen if isinstance(specimen, Specimen) else None
         self.library: Library | None = self.specimen.library if self.specimen else None
         self.name = f"{self.specimen.name} (simulated)" if self.specimen else "replay"
@@ -104,10 +105,12 @@ class SimBeamline:
     def view(self, rows: Array, columns: Array, row_s: float) -> View:
         """Return the state in which these pixels are measured, if they begin now and each row takes `row_s`."""
         now = self.clock.now()
-        beam = np.array([self.faults.beam(now + row * row_s) for row in range(len(rows))]) * self.shutter.get()
+        times_s = now + np.arange(len(rows)) * row_s
+        beam = np.array([self.faults.beam(time_s) for time_s in times_s]) * self.shutter.get()
+        gain = self._gain.of_rows(self.mono.position, rows, times_s)
         drift_um = np.array(self.faults.drift_um_per_h) * now / 3600
         shift_px = (drift_um - (self.coarse_y.position, self.coarse_x.position)) / self.pixel_um
-        return View(self.mono.position, np.asarray(rows, float), np.asarray(columns, float), shift_px, beam)
+        return View(self.mono.position, np.asarray(rows, float), np.asarray(columns, float), shift_px, beam, gain)
 
     def _tick(self, before_s: float, now_s: float) -> None:
         """Update the ring current, passing through each dump so that a subscriber sees it."""

@@ -1,6 +1,6 @@
 """What the detectors see: a simulated specimen with counting noise, or a measured stack as it is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,6 +16,8 @@ _MONITOR_COUNTS = 2e6  # in fluorescence, where the monitor's noise should not m
 _SCATTER = 0.02  # the fluorescence background, as a share of a unit weight's counts
 _HOT = 50.0  # a hot pixel's reading, likewise
 _DARK_COUNTS = 100
+_OUTGOING = 0.4  # the attenuation of the fluorescence on its way out, in edge steps
+_FWHM_SIGMAS = 2.3548
 _REPLAY_TOLERANCE_EV = 0.01
 
 
@@ -33,6 +35,8 @@ class View:
         Where the specimen is, relative to where it began.
     beam : (y,) array
         The incident beam during each row, as a share of the full beam.
+    gain : (y,) array, optional
+        The detector's gain during each row, which the monitor does not share.
     """
 
     energy_ev: float
@@ -40,6 +44,7 @@ class View:
     columns: Floats
     shift_px: Floats
     beam: Floats
+    gain: Floats = field(default_factory=lambda: np.ones(1))
 
 
 class Source(Protocol):
@@ -82,17 +87,18 @@ class Simulated:
     def measure(self, view: View) -> dict[str, Array]:
         """Return the signal, the monitor and the channels of a scanning microscope."""
         specimen = self._specimen
-        absorbance, channels = self._look(view)
+        absorbance, thickness, channels = self._look(view)
         flux = np.broadcast_to(self._flux(view), absorbance.shape)
-        expected: dict[str, Any]
         if specimen.signal == "fluorescence":
-            expected = {SIGNAL: specimen.counts * (absorbance + _SCATTER), I0: _MONITOR_COUNTS}
+            signal, monitor = self._emitted(absorbance, thickness) + _SCATTER, _MONITOR_COUNTS
         else:
-            expected = {SIGNAL: specimen.counts * np.exp(-absorbance), I0: specimen.counts}
-        if not specimen.monitor:
-            del expected[I0]
-        expected.update(zip(self.hints["channel_keys"].values(), channels, strict=True))
-        images = {key: np.asarray(self._random.poisson(flux * mean), np.float32) for key, mean in expected.items()}
+            signal, monitor = self._transmitted(absorbance), specimen.counts
+        arriving = specimen.counts * signal * flux * view.gain[:, None]
+        expected: dict[str, Floats] = {SIGNAL: arriving / (1 + arriving / specimen.dwell_s * self._faults.dead_time_s)}
+        if specimen.monitor:
+            expected[I0] = flux * monitor
+        expected.update(zip(self.hints["channel_keys"].values(), flux * view.gain[:, None] * channels, strict=True))
+        images = {key: np.asarray(self._random.poisson(mean), np.float32) for key, mean in expected.items()}
         self._spoil(images[SIGNAL], view, _HOT * specimen.counts)
         return images
 
@@ -100,7 +106,8 @@ class Simulated:
         """Return a full-field camera's image, with uneven light and a dark level."""
         n_rows, n_columns = self._specimen.shape
         light = np.exp(-((view.rows[:, None] / n_rows - 0.45) ** 2) - (view.columns / n_columns - 0.55) ** 2)
-        expected = 10 * self._specimen.counts * light * self._flux(view) * np.exp(-self._look(view)[0])
+        light *= self._flux(view) * view.gain[:, None]
+        expected = 10 * self._specimen.counts * light * self._transmitted(self._look(view)[0])
         top = np.iinfo(np.uint16).max
         image = np.minimum(self._random.poisson(expected + _DARK_COUNTS), top).astype(np.uint16)
         self._spoil(image, view, top)
@@ -111,13 +118,28 @@ class Simulated:
         low, high = self._library.energy_ev[[0, -1]]
         return np.asarray(view.beam[:, None] * np.interp(view.energy_ev, (low, high), (1.1, 0.9)))
 
-    def _look(self, view: View) -> tuple[Floats, Floats]:
-        """Return the absorbance and the channels' maps at the view's pixels. Past the maps' edges there is nothing."""
+    def _emitted(self, absorbance: Floats, thickness: Floats) -> Floats:
+        """Return the fluorescence of a slab, whose depths get less of the beam and send less of their light out."""
+        from scipy.special import exprel
+
+        lengths = self._faults.self_absorption * (absorbance + _OUTGOING * thickness) / (1 + _OUTGOING)
+        return np.asarray(absorbance * exprel(-lengths))
+
+    def _transmitted(self, absorbance: Floats) -> Floats:
+        return self._faults.stray_light + (1 - self._faults.stray_light) * np.exp(-absorbance)
+
+    def _look(self, view: View) -> tuple[Floats, Floats, Floats]:
+        """Return the absorbance, the summed weights and the channels' maps. Past the maps' edges there is nothing."""
         maps = _interpolate(self._maps, view.rows - view.shift_px[0], axis=1)
         maps = _interpolate(maps, view.columns - view.shift_px[1], axis=2)
         true_ev = view.energy_ev - self._faults.energy_offset_ev
-        spectrum = [np.interp(true_ev, self._library.energy_ev, spectrum) for spectrum in self._library.spectra]
-        return np.tensordot(spectrum, maps[: len(spectrum)], 1).clip(0), maps[len(spectrum) :]
+        sigmas = np.linspace(-4, 4, 161) if self._faults.resolution_ev else np.zeros(1)
+        band_ev, shares = true_ev + sigmas * self._faults.resolution_ev / _FWHM_SIGMAS, np.exp(-(sigmas**2) / 2)
+        spectrum = [
+            np.interp(band_ev, self._library.energy_ev, row) @ shares / shares.sum() for row in self._library.spectra
+        ]
+        weights, channels = np.split(maps, [len(spectrum)])
+        return np.tensordot(spectrum, weights, 1).clip(0), weights.sum(axis=0), channels
 
     def _spoil(self, image: Array, view: View, hot: float) -> None:
         defects = self._defects[_nearest(view, self._specimen.shape)]

@@ -3,7 +3,7 @@ import pytest
 from scipy.ndimage import center_of_mass
 from scipy.optimize import nnls
 
-from beamline_analysis import InputError, Stack
+from beamline_analysis import InputError, Library, Stack
 from beamline_sim import Faults, SimBeamline, Specimen
 from support.beamlines import ENERGIES, numbered_stack, small_specimen
 
@@ -95,6 +95,46 @@ def test_decay_bad_pixels_and_an_energy_offset():
     assert np.mean(offset["image"] / offset["i0"]) == pytest.approx(np.mean(true["image"] / true["i0"]), rel=0.005)
 
 
+def slab(signal, spectrum=(2.0, 2.0, 2.0), **faults):
+    """A uniform unit weight of one phase, with so many counts that noise does not show."""
+    library = Library(("a",), np.array([690.0, 700.0, 710.0]), np.array([spectrum]))
+    specimen = Specimen(library, {"a": np.ones((400, 3))}, signal, counts=1e9, dwell_s=1.0)
+    return SimBeamline(specimen, faults=Faults(**faults))
+
+
+@pytest.mark.parametrize(
+    ("signal", "fault", "share"),
+    [
+        # A thick specimen's fluorescence tends to the edge's share of all attenuation, over the scatter of 0.02.
+        ("fluorescence", {"self_absorption": 14}, 2 / 2.4 / 10 + 0.02),
+        ("fluorescence", {"dead_time_s": 1 / 2.02e9}, 2.02 / 2),
+        ("transmission", {"stray_light": 0.1}, 0.1 + 0.9 * np.exp(-2)),
+    ],
+)
+def test_the_response_bends_as_its_formula_says(signal, fault, share):
+    assert measure(slab(signal, **fault), 700)["image"].mean() == pytest.approx(1e9 * share, rel=1e-4)
+
+
+def test_the_resolution_lowers_a_peak():
+    image = measure(slab("fluorescence", (0.0, 1.0, 0.0), resolution_ev=2.3548), 700)["image"]
+    assert image.mean() / 1e9 - 0.02 == pytest.approx(1 - 0.1 * np.sqrt(2 / np.pi), abs=1e-3)
+
+
+def test_the_gain_flickers_and_fails_unseen_by_the_monitor():
+    sim = slab("fluorescence", frame_flicker=0.05, row_flicker=0.01, bad_frames=((1, 0), (2, 3)))
+    frames = [measure(sim, 700) for _ in range(60)]
+    gains = np.array([frame["image"] for frame in frames]) / 2.02e9
+    assert gains[:4].mean(axis=(1, 2)) == pytest.approx([1, 0, 3, 1], rel=0.15)
+    assert [gains[3:].mean(axis=(1, 2)).std(), gains[0].std(), gains[0, 0].std()] == pytest.approx(
+        [0.05, 0.01, 0], rel=0.25, abs=1e-4
+    )
+    np.testing.assert_allclose([frame["i0"] for frame in frames], 2e6, rtol=0.01)
+
+    sim = slab("fluorescence", dropouts=((305, 305),))
+    assert np.count_nonzero(measure(sim, 700)["image"].sum(axis=1) == 0) == 100
+    assert sim.ring_current.get() == 400
+
+
 @pytest.mark.parametrize(
     ("maps", "message"),
     [
@@ -108,7 +148,9 @@ def test_a_bad_specimen_is_refused(maps, message):
         Specimen(small_specimen().library, maps)
 
 
-@pytest.mark.parametrize("fault", [{"dead_pixels": 2}, {"lifetime_h": 0}, {"energy_offset_ev": np.nan}])
+@pytest.mark.parametrize(
+    "fault", [{"dead_pixels": 2}, {"lifetime_h": 0}, {"energy_offset_ev": np.nan}, {"bad_frames": ((1, -1),)}]
+)
 def test_an_impossible_fault_is_refused(fault):
     with pytest.raises(InputError, match=next(iter(fault))):
         Faults(**fault)
