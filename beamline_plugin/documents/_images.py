@@ -6,15 +6,7 @@ from typing import Any
 import numpy as np
 
 from beamline_analysis.data import Array, InputError
-
-
-def as_float(values: Any) -> Array:
-    """Convert readings to floats, with NaN where an integer detector was saturated."""
-    values = np.asarray(values)
-    floats: Array = values.astype(np.result_type(values.dtype, np.float32) if values.dtype.kind in "biuf" else float)
-    if values.dtype.kind in "iu":
-        floats[values == np.iinfo(values.dtype).max] = np.nan
-    return floats
+from beamline_plans.sums import as_float
 
 
 def as_image(values: Any) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from beamline_analysis.data import Array, Frame, FrameKey, InputError, Region
 from beamline_plans import metadata as keys
 from beamline_plans.metadata import StackMetadata
+from beamline_plans.sums import sources, with_sums
 
 from ._images import as_image
 from ._records import Record
@@ -63,7 +64,8 @@ class OwnRun:
             return set()
         named = self.metadata
         images = {named.image_key, named.i0_key, named.flat_key, named.dark_key, *named.channel_keys.values()}
-        return _FRAME_KEYS | {key for key in images if key}
+        present = descriptor["data_keys"]
+        return _FRAME_KEYS | {source for key in images if key for source in sources(key, named.sums, present)}
 
     def add(self, record: Record) -> Iterator[Frame]:
         if record.stream == keys.PREVIEW_STREAM:
@@ -112,9 +114,13 @@ class OwnRun:
 
     def _frame(self, record: Record) -> Frame:
         named = self.metadata
-        data = {key: _unflattened(value, named.shape) for key, value in record.data.items()}
-        i0, flat, dark = (data.get(key or "") for key in (named.i0_key, named.flat_key, named.dark_key))
+        data = record.data
         lines = [np.asarray(data[key], int) for key in (keys.REGION_ROWS, keys.REGION_COLUMNS) if key in data]
+        if keys.IMAGE_RUN not in data:
+            sums = {key: total for key, total in named.sums.items() if key == named.image_key or total.keys[0] in data}
+            data = with_sums(data, sums, tuple(map(len, lines)) or named.shape)
+        data = {key: _unflattened(value, named.shape) for key, value in data.items()}
+        i0, flat, dark = (data.get(key or "") for key in (named.i0_key, named.flat_key, named.dark_key))
         return Frame(
             FrameKey(named.stack_id, record.stream, int(data[keys.FRAME_NUMBER])),
             float(data[keys.REQUESTED_EV]),

@@ -2,6 +2,7 @@ from ._estimate import DryRun as DryRun
 from ._estimate import dry_run as dry_run
 from ._hooks import Recentre as Recentre
 from ._loop.acquisition import Acquisition as Acquisition
+from ._regions import region_stacks as region_stacks
 from ._setup import Beamline as Beamline
 from ._setup import Setup as Setup
 from ._setup import ZonePlate as ZonePlate

@@ -25,7 +25,8 @@ class DryRun:
     n_full : int
         The number of energies in the full scan.
     time_s, full_time_s : float
-        With overheads, from the first energy on, and without retakes.
+        With overheads, from the first energy on, and without retakes. NaN if the image is the user's own plan,
+        and neither `Fields` nor `Timing` says how long that takes.
     dose : float
         The pixel readings taken, as a share of the full scan's.
     """

@@ -12,7 +12,7 @@ from beamline_analysis.data import InputError, Signal
 
 from ._steps.beam import BeamCheck, Shutter
 from ._steps.clock import Clock, WallClock
-from ._steps.moves import check_limits, name_of
+from ._steps.moves import check_limits, energy_axis, name_of
 from .imaging._cameras import Camera, OwnPlan
 from .imaging.shot import Fields, Hook, ImageStub, Timing
 
@@ -107,7 +107,7 @@ class Setup:
     def check_limits(self, mono: Movable[float], energies_ev: Sequence[float]) -> None:
         """Raise InputError if a scan of these energies would take a motor past its limits."""
         reach_ev = [*energies_ev, min(energies_ev) - self.backlash_ev]
-        check_limits(mono, [energy / self.ev_per_unit for energy in reach_ev], "the energies")
+        check_limits(energy_axis(mono), [energy / self.ev_per_unit for energy in reach_ev], "the energies")
         if (plate := self.zone_plate) is not None:
             check_limits(plate.motor, [plate.position_at(energy) for energy in energies_ev], "the focus")
         for motor, positions in self.stub.motors().items():
@@ -121,10 +121,11 @@ class Setup:
             known.update({name: value for name, value in source.items() if value is not None})
         if known.get("signal") not in (None, *get_args(Signal)):
             raise InputError(f"signal is {known['signal']!r}; choose from {', '.join(get_args(Signal))}")
-        return Fields(**{**known, "image_key": known.get("image_key") or _find_image_key(detectors)})
+        image_key = known.get("image_key") or _find_image_key(detectors, isinstance(self.stub, OwnPlan))
+        return Fields(**{**known, "image_key": image_key})
 
 
-def _find_image_key(detectors: Sequence[Any]) -> str:
+def _find_image_key(detectors: Sequence[Any], is_own_plan: bool) -> str:
     if not detectors:
         return "image"
     detector = detectors[0]
@@ -133,6 +134,8 @@ def _find_image_key(detectors: Sequence[Any]) -> str:
     for choice in (images, get_hinted_fields(detector), list(described) or [detector.name]):
         if len(choice) == 1:
             return str(choice[0])
+    if is_own_plan:  # The layout of the plan's own run may name it.
+        return "image"
     raise InputError(
         f"cannot tell which of {', '.join(described)} is the image of {name_of(detector)}; name it with "
         "Setup(fields=Fields(image_key=...))"

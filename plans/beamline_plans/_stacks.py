@@ -14,7 +14,7 @@ from beamline_analysis.data import Advisor, InputError, Signal
 
 from ._loop.acquisition import Acquisition
 from ._loop.advice import spread
-from ._loop.frames import ADVICE_TIMEOUT_S, Chosen, as_energies, describe_stack, run_stack, with_signal
+from ._loop.frames import ADVICE_TIMEOUT_S, Chosen, as_energies, check_resumable, describe_stack, run_stack, with_signal
 from ._setup import Setup
 from .metadata import Progress
 
@@ -183,9 +183,7 @@ def resume_stack(
     old = progress.stack
     setup = setup or Setup()
     new = describe_stack(detectors, setup, old.energies_ev, old.selection)
-    for name in ("image_key", "i0_key", "channel_keys", "shape", "pixel_um", "dwell_s"):
-        if (now := getattr(new, name)) != (before := getattr(old, name)):
-            raise InputError(f"run {progress.uid} had {name} {before}, not {now}; resume it with the same set-up")
+    check_resumable(progress, new)
     if old.strategy != "fixed" and advisor is None:
         raise InputError(f"run {progress.uid} chose its energies as it went; give an advisor to resume it")
     run = Acquisition(detectors, mono, setup, replace(old, resumes=progress.uid))

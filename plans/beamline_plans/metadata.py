@@ -12,7 +12,13 @@ from typing import Any, Literal, Self
 
 from beamline_analysis.data import InputError, Signal
 
-FORMAT_VERSION = 1
+from .sums import Sum
+
+FORMAT_VERSION = 2
+# A run that has neither of these is written as version 1, which every reader knows.
+_SINCE_2 = ("sums", "region")
+# Read-backs that differ by less than this share of the energy, 0.14 eV at the Fe K edge, are of one setting.
+SAME_ENERGY = 2e-5
 START_KEY = "energy_stack"
 INNER_KEY = "energy_stack_frame"
 
@@ -70,6 +76,10 @@ class StackMetadata:
     strategy : {"fixed", "adaptive", "survey"}
         Unless it is "fixed", `energies_ev` is the fallback list, and its length is the budget. A survey first takes
         a partial frame at each of the selection's `candidates_ev`.
+    sums : dict of str to Sum
+        How to add up each image whose key is not a detector's own, unless the event already holds it.
+    region : dict, optional
+        For one of several regions: its `name`, the `group` that they share, and each motor's `position`.
     """
 
     stack_id: str
@@ -86,10 +96,13 @@ class StackMetadata:
     selection: dict[str, Any] | None = None
     resumes: str | None = None
     strategy: Literal["fixed", "adaptive", "survey"] = "fixed"
+    sums: dict[str, Sum] = field(default_factory=dict)
+    region: dict[str, Any] | None = None
 
     def to_start(self) -> dict[str, Any]:
         """Return the entry for a start document."""
-        return {START_KEY: {"format_version": FORMAT_VERSION, **asdict(self)}}
+        fields = {name: value for name, value in asdict(self).items() if value or name not in _SINCE_2}
+        return {START_KEY: {"format_version": FORMAT_VERSION if fields.keys() & _SINCE_2 else 1, **fields}}
 
     @classmethod
     def from_start(cls, start: Mapping[str, Any]) -> Self | None:
@@ -100,7 +113,8 @@ class StackMetadata:
         if (version := fields.pop("format_version")) > FORMAT_VERSION:
             raise InputError(f"run {start['uid']} has format version {version}; upgrade beamline-plugin to read it")
         pairs = {name: tuple(fields[name]) for name in ("shape", "pixel_um") if fields.get(name)}
-        return cls(**{**fields, **pairs})
+        sums = {key: Sum(**total) for key, total in fields.get("sums", {}).items()}
+        return cls(**{**fields, **pairs, "sums": sums})
 
 
 @dataclass(frozen=True)

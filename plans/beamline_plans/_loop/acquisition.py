@@ -18,10 +18,11 @@ from .. import metadata as keys
 from .._setup import Setup
 from .._steps.events import Events
 from .._steps.interruptions import Interruptions
-from .._steps.moves import ScanError, is_out_of_reach, move, name_of, with_timeout
+from .._steps.moves import ScanError, energy_axis, is_out_of_reach, move, name_of, with_timeout
 from .._steps.nesting import nested
 from .._steps.staging import Staging
 from ..imaging.shot import Hook, Image, Shot
+from ..sums import sources
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ class Acquisition:
     """
 
     def __init__(self, detectors: Sequence[Readable[Any]], mono: Any, setup: Setup, stack: keys.StackMetadata) -> None:
-        self.detectors, self.mono, self.setup, self.stack = list(detectors), mono, setup, stack
+        self.detectors, self.mono, self.setup, self.stack = list(detectors), energy_axis(mono), setup, stack
         self.interruptions = Interruptions(self._shut_now)
         self.events = Events(self.interruptions)
         self._staging = Staging([] if setup.stub.stages_detectors else detectors)
@@ -191,10 +192,11 @@ class Acquisition:
         for found in (self.events.data_keys.get(stream) for stream in (keys.FRAME_STREAM, keys.PARTIAL_STREAM)):
             if not found or keys.IMAGE_RUN in found:
                 continue
-            for key in (stack.image_key, stack.i0_key, *stack.channel_keys.values()):
-                if key and key not in found:
+            named = [key for key in (stack.image_key, stack.i0_key, *stack.channel_keys.values()) if key]
+            for key in (source for name in named for source in sources(name, stack.sums, found)):
+                if key not in found:
                     raise InputError(f"no detector gives {key!r}; choose from {', '.join(sorted(found))}")
-            image = found[stack.image_key]
+            image = found[sources(stack.image_key, stack.sums, found)[0]]
             if "external" not in image and len(image["shape"]) < (1 if stack.shape else 2):
                 raise InputError(
                     f"{stack.image_key!r} has shape {tuple(image['shape'])}, which is no image; name the image, and "

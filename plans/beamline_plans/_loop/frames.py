@@ -16,6 +16,7 @@ from .. import metadata as keys
 from .._setup import Setup
 from .._steps.moves import name_of
 from ..imaging.shot import Fields, survey_grid
+from ..sums import name_images
 from .acquisition import Acquisition
 from .advice import Choice, decide, spread
 
@@ -61,13 +62,26 @@ def describe_stack(
     if not isinstance(detectors, Sequence) or not (detectors or setup.stub.stages_detectors):
         raise InputError(f"detectors is {name_of(detectors)}; give a list of one or more, such as [camera]")
     fields = setup.describe(detectors)
+    given = dict(vars(fields))
+    named = name_images(*map(given.pop, ("image_key", "channel_keys", "bins", "channel_bins", "dead_time_key")))
     plain = {
-        "channel_keys": dict(fields.channel_keys or {}),
+        **named._asdict(),
         "shape": fields.shape and tuple(map(int, fields.shape)),
         "pixel_um": fields.pixel_um and tuple(map(float, fields.pixel_um)),
         "dwell_s": fields.dwell_s and float(fields.dwell_s),
     }
-    return keys.StackMetadata(str(uuid4()), energies_ev=energies_ev, selection=selection, **{**vars(fields), **plain})
+    return keys.StackMetadata(str(uuid4()), energies_ev=energies_ev, selection=selection, **{**given, **plain})
+
+
+def check_resumable(progress: keys.Progress, new: keys.StackMetadata) -> None:
+    """Refuse to go on with a stack whose images would now be of something else."""
+    old = progress.stack
+    if old.region and not new.region:
+        raise InputError(f"run {progress.uid} is one of several regions; resume them with region_stacks(resume=...)")
+    same = ("image_key", "i0_key", "channel_keys", "sums", "shape", "pixel_um", "dwell_s", "energies_ev", "region")
+    for name in same:
+        if (now := getattr(new, name)) != (before := getattr(old, name)):
+            raise InputError(f"run {progress.uid} had {name} {before}, not {now}; resume it with the same set-up")
 
 
 def run_stack(

@@ -22,6 +22,14 @@ def name_of(device: object) -> str:
     return str(getattr(device, "name", device))
 
 
+def energy_axis(mono: Any) -> Any:
+    """Return what moves and reads as one number: of an ophyd `PseudoPositioner`, its only axis or its `energy`."""
+    axes = list(getattr(mono, "pseudo_positioners", [mono]))
+    if len(chosen := axes if len(axes) == 1 else [axis for axis in axes if axis.attr_name == "energy"]) != 1:
+        raise InputError(f"{name_of(mono)} has the axes {', '.join(map(name_of, axes))}; give the energy's as the mono")
+    return chosen[0]
+
+
 def is_out_of_reach(error: Exception) -> bool:
     """Return whether an error says that a device does not answer, as when its IOC has gone."""
     # ophyd's own class derives from no built-in one, and plans do not import ophyd.

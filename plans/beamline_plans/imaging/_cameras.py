@@ -17,6 +17,7 @@ from beamline_analysis.data import InputError, Region
 from .. import metadata as keys
 from .._steps.moves import failing_clearly, move, name_of
 from .._steps.nesting import nested
+from ..sums import sources, with_sums
 from .shot import Fields, Hook, Image, ImageStub, Shot, Timing
 
 
@@ -46,13 +47,13 @@ async def _until_done(statuses: list[Status]) -> None:
         await asyncio.sleep(0.01)
 
 
-def read_values(shot: Shot) -> MsgGenerator[dict[str, Any]]:
-    """Read the detectors outside any event, and return their values by data key."""
+def read_values(shot: Shot, shape: tuple[int, ...] | None = None) -> MsgGenerator[dict[str, Any]]:
+    """Read the detectors outside any event, and return their values and sums for the pixels in `shape`, by key."""
     values = {}
     for detector in shot.detectors:
         reading = yield from bps.read(detector)
         values.update({key: item["value"] for key, item in (reading or {}).items()})
-    return values
+    return values and with_sums(values, shot.stack.sums, shape)
 
 
 @dataclass(frozen=True)
@@ -171,11 +172,16 @@ class OwnPlan(ImageStub):
         result, uid = yield from nested(self.plan(shot), {keys.INNER_KEY: frame})
         if isinstance(result, np.ndarray):
             result = {shot.stack.image_key: result}
-        if isinstance(result, Mapping) and isinstance(result.get(shot.stack.image_key), np.ndarray):
+        arrays = result if isinstance(result, Mapping) else {}
+        if isinstance(arrays.get(sources(shot.stack.image_key, shot.stack.sums, arrays)[0]), np.ndarray):
             # Floats throughout, since the first frame fixes the stored type of each key.
             return Image({key: np.array(value, dtype=float)[()] for key, value in result.items()})
         return Image(devices=shot.detectors) if uid is None else Image({keys.IMAGE_RUN: uid})
 
     def duration_s(self, fields: Fields, timing: Timing, region: Region | None) -> float:
-        """Return nothing: only the user knows, and counts it in `Timing.other_s`."""
-        return 0.0
+        """Return the counting time and a read-out for each row, unless `Timing.other_s` has it. NaN if unknown."""
+        if timing.other_s:
+            return 0.0
+        if not (fields.shape and fields.dwell_s):
+            return float("nan")
+        return fields.shape[0] * (fields.shape[1] * fields.dwell_s + timing.readout_s)

@@ -93,8 +93,8 @@ class _Raster(ImageStub):
     def _move(self, shot: Shot, motor: Movable[float], position_um: float) -> MsgGenerator[None]:
         return move(motor, float(position_um / self.grid.um_per_unit), shot.timeout_s)
 
-    def _read(self, shot: Shot, wanted: Any) -> MsgGenerator[dict[str, Any]]:
-        values = yield from read_values(shot)
+    def _read(self, shot: Shot, wanted: Any, shape: tuple[int, ...] = ()) -> MsgGenerator[dict[str, Any]]:
+        values = yield from read_values(shot, shape)
         if values and (missing := [key for key in wanted if key not in values]):
             raise InputError(f"no detector gives {missing[0]!r}; choose from {', '.join(values)}")
         return {key: values.get(key, np.nan) for key in wanted}
@@ -172,7 +172,7 @@ class FlyRows(_Raster):
             self._sweep(shot, path_um / self.grid.um_per_unit, n_pixels * self.dwell_s),
             lambda: move(self.velocity, usual, shot.timeout_s),
         )
-        for key, value in (yield from self._read(shot, lines)).items():
+        for key, value in (yield from self._read(shot, lines, (n_pixels,))).items():
             taken = np.ravel(value)[:n_pixels] if np.ndim(value) else np.full(n_pixels, value)
             lines[key][: taken.size] = taken
 

@@ -16,6 +16,7 @@ from .._steps.beam import Shutter
 from .._steps.events import Events
 from .._steps.interruptions import Interruptions
 from .._steps.moves import move
+from ..sums import Bins, Keys
 
 MAX_SHARE = 0.03
 _STEP = 6
@@ -27,13 +28,14 @@ class Fields:
 
     Attributes
     ----------
-    image_key : str, optional
-        The data key of the signal. By default, the first detector's only image, or its only hinted reading.
+    image_key : str or list of str, optional
+        The data key of the signal, or several to add. By default, the first detector's only image, or its only
+        hinted reading.
     signal : {"transmission", "fluorescence", "absorbance"}, optional
     i0_key : str, optional
         The data key of the incident-beam monitor.
     channel_keys : mapping, optional
-        The data keys of other images, by channel name.
+        The data keys of other images, by channel name. A list of keys is added up.
     shape : (int, int), optional
     pixel_um : (float, float), optional
         Along y and x. A raster stub knows both from its grid.
@@ -41,17 +43,26 @@ class Fields:
         The counting time of a pixel, or a camera's exposure.
     flat_key, dark_key : str, optional
         The data keys of a camera's flat and dark images.
+    bins : (int, int) or list of them, optional
+        If the signal is a spectrum per pixel and detector element: the first bin to sum, and the one after the last.
+    channel_bins : mapping, optional
+        Other windows of those spectra, by channel name.
+    dead_time_key : str or list of str, optional
+        The data key of a factor that multiplies the counts, or one for each image key or element.
     """
 
-    image_key: str | None = None
+    image_key: Keys | None = None
     signal: Signal | None = None
     i0_key: str | None = None
-    channel_keys: Mapping[str, str] | None = None
+    channel_keys: Mapping[str, Keys] | None = None
     shape: tuple[int, int] | None = None
     pixel_um: tuple[float, float] | None = None
     dwell_s: float | None = None
     flat_key: str | None = None
     dark_key: str | None = None
+    bins: Bins | None = None
+    channel_bins: Mapping[str, Bins] | None = None
+    dead_time_key: Keys | None = None
 
 
 @dataclass(frozen=True)
@@ -69,7 +80,7 @@ class Timing:
     readout_s : float
         The dead time of each detector trigger.
     other_s : float
-        Everything else at each energy, such as hooks and the user's own image plan.
+        Everything else at each energy, such as hooks. If given, it includes the user's own image plan.
     """
 
     mono_ev_per_s: float = float("inf")
