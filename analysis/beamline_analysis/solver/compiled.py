@@ -8,7 +8,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import pairwise
 from typing import Any, TypeVar, cast
 
@@ -31,7 +31,11 @@ entrypoints.init_all()
 def kernel(function: Function) -> Function:
     """Compile `function`: cached on disk, free of the GIL, and free to reorder sums while NaN keeps its meaning."""
     fastmath = {"contract", "reassoc", "nsz", "arcp"}
-    return cast(Function, numba.njit(function, cache=True, nogil=True, error_model="numpy", fastmath=fastmath))
+    compiled = numba.njit(function, nogil=True, error_model="numpy", fastmath=fastmath)
+    # In a read-only installation with no home there is nowhere for a cache, and each process compiles for itself.
+    with suppress(RuntimeError):
+        getattr(compiled, "enable_caching", lambda: None)()  # NUMBA_DISABLE_JIT leaves the plain function
+    return cast(Function, compiled)
 
 
 def _start_pool() -> None:
