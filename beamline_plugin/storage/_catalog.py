@@ -21,7 +21,8 @@ from ..documents import Document, Layout, Settings
 from ..documents.reader import title_of
 from ..outputs import summarise
 from ..status import Status
-from ._connection import Connection, StorageError
+from ._connection import Connection
+from ._errors import StorageError
 from ._follow import follow
 from ._replay import Named, Replay, in_order
 from ._search import by_time, find_result, find_run, foreign_runs, own_runs, uid_of
@@ -175,7 +176,7 @@ class Catalog(AbstractContextManager["Catalog"]):
         """Put in the catalog all that waits on this machine's disk, and return the uids. It is safe to repeat."""
         uids = list(dict.fromkeys([*self._adopted, *self.writer.behind, *self.writer.adopt()]))
         self.writer.flush()
-        if problems := self.writer.problems:
+        if problems := (*self.writer.problems, *self.writer.unreadable.values()):
             raise StorageError(problems[0])
         self._adopted = []
         return uids

@@ -50,19 +50,20 @@ class Columns:
         return {**event, **{part: {names.get(key, key): v for key, v in event[part].items()} for part in parts}}
 
     def fit(self, stream: str, key: str, value: Any, json_type: str) -> Any:
-        """Return a numeric reading in its column's type, and padded with NaN to its shape."""
-        if isinstance(value, dict):
-            return json.dumps(value, default=str)
+        """Return a reading in its column's type, and padded to its shape: with NaN, or with empty text."""
         array = np.asarray(np.nan if value is None and json_type in ("number", "integer", "array") else value)
-        if array.dtype.kind not in "biuf":
-            return value
+        if array.dtype.kind == "O" and value is not None:
+            return json.dumps(value, default=str)
+        is_text = array.dtype.kind in "SU" and array.ndim > 0
+        if array.dtype.kind not in "biuf" and not is_text:
+            return array if array.ndim else value
         first = np.dtype(float) if json_type == "number" and not array.ndim else array.dtype, array.shape
         dtype, shape = self._forms.get((stream, key), first)
         array = array.reshape((1,) * (len(shape) - array.ndim) + array.shape)
         shape = (1,) * (array.ndim - len(shape)) + shape
         shape = tuple(max(1, *sizes) for sizes in zip(shape, array.shape, strict=True))  # Zarr has no empty arrays
         if array.shape != shape:
-            padded = np.full(shape, np.nan, np.result_type(array, np.float32))
+            padded = np.zeros(shape, array.dtype) if is_text else np.full(shape, np.nan, np.result_type(array, "f4"))
             padded[tuple(map(slice, array.shape))] = array
             array = padded
         form = np.result_type(dtype, array.dtype), shape

@@ -1,26 +1,25 @@
 """The way into a Tiled catalog: a folder served inside this process, or a server."""
 
-import fcntl
-import logging
 import re
 import shutil
+import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 from beamline_analysis.data import InputError
 
+from ._errors import StorageError, describe, http
+from ._folder import serve
+
 FORMAT_VERSION = 1
 _VERSION_KEY = "beamline_plugin_format_version"
 _RUNS_SPEC = "CatalogOfBlueskyRuns"
 _PROBE_S = 3.0
-
-
-class StorageError(OSError):
-    """Storage failed. The message is one line that says what is safe and what to do."""
 
 
 class Connection:
@@ -41,6 +40,7 @@ class Connection:
             if set(self.name) & set("#?%"):  # Tiled turns the path into a URI without escaping it
                 raise InputError(f"the catalog's folder is {self.name}; choose a path without #, ? or %")
         self._context: Any = None
+        self._cleanup = ExitStack()
         self._path: list[str] = []
         self._nodes: dict[str, Any] = {}
         self._lock = threading.Lock()
@@ -67,12 +67,11 @@ class Connection:
             self._nodes[name] = node
         return self._nodes[name]
 
-    def remove(self, name: str, uid: str) -> None:
-        """Delete any copy of a run or a result. This never touches a detector's own files."""
-        container = self.node(name, create=True)
-        if _child(container, uid, create=False) is not None:
-            container.delete_contents(uid, recursive=True, external_only=False)
-        # A process killed as Tiled made or deleted an array leaves its files, and Tiled then refuses to make it again.
+    def sweep(self, name: str, uid: str) -> None:
+        """Delete any files under a run or a result that we have just made, and that is still empty.
+
+        A process killed as Tiled made or deleted an array leaves its files, and Tiled then refuses to make it again.
+        """
         if self.folder and re.fullmatch(r"[\w-]+", uid):
             shutil.rmtree(self.folder / "data" / name / uid, ignore_errors=True)
 
@@ -82,12 +81,11 @@ class Connection:
     @contextmanager
     def failing_clearly(self) -> Iterator[None]:
         """Turn the failures of a server or a database into a StorageError."""
-        import httpx2
         from sqlalchemy.exc import SQLAlchemyError
 
         try:
             yield
-        except (httpx2.HTTPError, SQLAlchemyError) as error:
+        except (http().HTTPError, SQLAlchemyError, sqlite3.Error) as error:
             raise StorageError(f"the catalog {self.name} cannot be used: {describe(error)}") from None
 
     def reset(self) -> None:
@@ -101,8 +99,9 @@ class Connection:
 
     def _disconnect(self) -> None:
         context, self._context, self._nodes = self._context, None, {}
-        if context is not None:
-            context.close()
+        with self._cleanup.pop_all():
+            if context is not None:
+                context.close()
 
     def _client(self, path: list[str], structure_clients: Any) -> Any:
         from tiled.client import from_context
@@ -117,14 +116,14 @@ class Connection:
             if self._closed:
                 raise StorageError(f"the catalog {self.name} is closed")
             if self._context is None:
-                self._context = _embed(self.folder) if self.folder else self._dial()
+                self._context = serve(self.folder, self._cleanup) if self.folder else self._dial()
+                self._context.show_progress = False
 
     def _dial(self) -> Any:
-        import httpx2
         from tiled.client import Context
 
-        httpx2.get(self.name, timeout=_PROBE_S)  # Tiled's client would try for 45 s
-        context, self._path = Context.from_any_uri(self.name, api_key=self._api_key, show_progress=False)
+        http().get(self.name, timeout=_PROBE_S)  # Tiled's client would try for 45 s
+        context, self._path = Context.from_any_uri(self.name, api_key=self._api_key)
         rules = context.server_info.authentication
         # Tiled would prompt for a password, on a thread that nobody watches.
         if rules.required and not context.authenticated and not (rules.providers and context.use_cached_tokens()):
@@ -133,45 +132,28 @@ class Connection:
         return context
 
 
-def describe(error: BaseException) -> str:
-    return next(iter(str(error).splitlines()), type(error).__name__)[:200]
+def access_tags(node: Any) -> set[str]:
+    """Return the tags by which a server lets others at a node. Those of its one owner cannot be given to another."""
+    about = node.item["attributes"]
+    tags = about.get("access_tags") or (about.get("access_blob") or {}).get("tags", ())  # as older servers put it
+    return {tag for tag in tags if not tag.startswith(("user:", "service:"))}
 
 
 def _child(parent: Any, name: str, create: bool) -> Any:
     from tiled.client.utils import ClientError
     from tiled.structures.core import Spec
 
+    if (child := parent.get(name)) is not None or not create:
+        return child
+    specs = [Spec(_RUNS_SPEC, version="3.0")] if name == "runs" else []
+    make = partial(parent.create_container, name, metadata={_VERSION_KEY: FORMAT_VERSION}, specs=specs)
+    # Untagged, it would hide all that it holds from everyone but its first writer.
+    if tags := access_tags(parent):
+        with suppress(ClientError):  # not everyone who may write here may give these tags
+            return make(access_tags=sorted(tags))
     try:
-        return parent[name]
-    except KeyError:
-        if not create:
-            return None
-    try:
-        specs = [Spec(_RUNS_SPEC, version="3.0")] if name == "runs" else []
-        return parent.create_container(name, metadata={_VERSION_KEY: FORMAT_VERSION}, specs=specs)
+        return make()
     except ClientError as error:
         if error.response.status_code != 409:
             raise
         return parent[name]  # another process was first
-
-
-def _embed(folder: Path) -> Any:
-    from bluesky_tiled_plugins.exporters import json_seq_exporter
-    from tiled.catalog import from_uri
-    from tiled.client import Context
-    from tiled.media_type_registration import default_serialization_registry
-    from tiled.server.app import build_app
-
-    logging.getLogger("tiled.server.app").setLevel(logging.WARNING)  # or it prints its version
-    default_serialization_registry.register("BlueskyRun", "application/json-seq", json_seq_exporter)
-    (folder / "data").mkdir(parents=True, exist_ok=True)
-    with (folder / "lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # two processes must not both create the database
-        catalog = from_uri(
-            f"sqlite:///{folder / 'catalog.db'}",
-            init_if_not_exists=True,
-            writable_storage=[str(folder / "data"), f"sqlite:///{folder / 'tables.db'}"],
-            # No socket serves this catalog, so it may read a detector's file wherever its user can.
-            readable_storage=[folder.anchor],
-        )
-        return Context.from_app(build_app(catalog), show_progress=False)

@@ -8,7 +8,8 @@ from typing import Any
 from tiled.queries import Key
 
 from ..documents import Document
-from ._connection import Connection, describe
+from ._connection import Connection
+from ._errors import describe
 from ._replay import Replay, in_order
 from ._search import by_time, uid_of
 

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import IO, Self
 
 from ..documents import Document, deserialize, serialize
-from ._connection import StorageError
+from ._errors import StorageError
 
 SUFFIX = ".journal"
-_MAGIC = b"beamline-plugin journal 1\n"
+_MAGIC = b"beamline-plugin journal 2\n"
+_UNSIGNED_MAGIC = b"beamline-plugin journal 1\n"  # the same records, but its writer did not sign the catalog's copy
 _HEADER = struct.Struct("<QI")  # a record's length and CRC-32; zeros follow the last record
 _SPARE_BYTES = 1 << 18
 _SYNC_S = 0.05
@@ -28,6 +29,7 @@ class Journal:
     def __init__(self, path: Path, file: IO[bytes]) -> None:
         self.path, self._file = path, file
         self.size = len(_MAGIC)
+        self.is_signed = True
         self._room = self._largest = 0
         self._synced = 0.0
 
@@ -51,7 +53,7 @@ class Journal:
 
     @classmethod
     def adopt(cls, path: Path) -> Self | None:
-        """Take over a journal whose process has ended. Return None if it is in use, or gone."""
+        """Take over a journal whose process has ended. Return None if it is in use, gone or empty."""
         try:
             file = path.open("r+b", buffering=0)
         except (FileNotFoundError, PermissionError):
@@ -62,11 +64,16 @@ class Journal:
         except (BlockingIOError, FileNotFoundError):
             file.close()
             return None
-        if file.read(len(_MAGIC)) != _MAGIC:
-            file.close()
-            raise StorageError(f"{path} is not a journal that this version can read; upgrade, or move it away")
+        if (magic := file.read(len(_MAGIC))) not in (_MAGIC, _UNSIGNED_MAGIC):
+            with file:
+                # A power cut can leave a new file short, or full of zeros.
+                blocks = iter(lambda: file.read(_SPARE_BYTES), b"")
+                if not _MAGIC.startswith(magic.rstrip(b"\0")) or any(block.strip(b"\0") for block in blocks):
+                    raise StorageError(f"{path} is not a journal that this version can read; upgrade, or move it away")
+                path.unlink()
+            return None
         journal = cls(path, file)
-        journal.size = size
+        journal.size, journal.is_signed = size, magic == _MAGIC
         return journal
 
     def append(self, name: str, doc: Document) -> None:

@@ -17,8 +17,9 @@ from beamline_analysis.data import Array
 from ..documents import Document
 from ..documents.external import Deferred, take
 from ._columns import ORIGINAL_KEY
-from ._connection import describe
-from ._upload import SKIPPED_KEY
+from ._errors import describe
+from ._files import ITEMS_KEY, SKIPPED_KEY
+from ._hdf5 import FLAT_DIM
 
 _BLOCK_BYTES = 4 << 20
 Named = tuple[str, Document]
@@ -31,15 +32,20 @@ class _Column:
         self.shape, self._node = tuple(node.shape), node
         # Only a detector's file may join its events along their first axis.
         self._event_shape, self._skipped = about["shape"] if "external" in about else self.shape[1:], skipped
+        self._items = node.metadata[ITEMS_KEY] if (node.dims or [None])[0] == FLAT_DIM else None
         self._block_length = _BLOCK_BYTES // max(math.prod(self.shape[1:]) * node.dtype.itemsize, 1)
         self._first, self._block = 0, np.empty(0)
 
     @property
     def n_events(self) -> int:
+        if self._items is not None:
+            return len(self._items)
         length = self._event_shape[0] if len(self.shape) == len(self._event_shape) else 1
         return int(self.shape[0] // length) - sum(stop - start for start, stop in self._skipped)
 
     def event(self, index: int) -> Array:
+        if self._items is not None:
+            return self[slice(*self._items[index])]
         for start, stop in self._skipped:
             index += stop - start if index >= start else 0
         return take(self, index, self._event_shape)

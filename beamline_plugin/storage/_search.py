@@ -1,14 +1,16 @@
 """Finding runs, and the other runs of their stacks."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tiled.queries import Contains, Key, Like
+from tiled.queries import Contains, In, Key, Like
 
 from beamline_analysis.data import InputError
 from beamline_plans.metadata import INNER_KEY, START_KEY
 
 from ..documents.layout import Layout, look_up
+
+_UIDS_A_REQUEST = 50  # they go in its URL
 
 
 def find_run(runs: Any, uid: str) -> Any:
@@ -21,6 +23,14 @@ def find_run(runs: Any, uid: str) -> Any:
     if found:
         raise InputError(f"{len(found)} runs have a uid that begins with {uid!r}; give more of it")
     raise InputError(f"the catalog has no run {uid!r}; check the uid and the catalog")
+
+
+def runs_among(runs: Any, uids: Sequence[str]) -> list[Any]:
+    """Return those of these runs that the catalog has."""
+    batches = [uids[first : first + _UIDS_A_REQUEST] for first in range(0, len(uids), _UIDS_A_REQUEST)]
+    return (
+        [run for batch in batches for run in runs.search(In("start.uid", batch)).values()] if runs is not None else []
+    )
 
 
 def find_result(results: Any, uid: str) -> Any:

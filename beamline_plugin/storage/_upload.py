@@ -1,102 +1,47 @@
 """Copying one journal into Tiled, in batches as large as the wait has made them."""
 
-import math
 import time
 import uuid
-from typing import Any
-from urllib.parse import unquote
-
-import numpy as np
-from bluesky_tiled_plugins.writing.tiled_writer import RunNormalizer, _RunWriter
 
 from ..documents import Document
-from ..documents.external import dataset_of
 from ._columns import Columns
-from ._connection import Connection
+from ._connection import Connection, access_tags
+from ._errors import StorageError
 from ._journal import Journal
+from ._run import SIGNATURE_KEY, RunWriter
+from ._search import runs_among, uid_of
 
 # An inline array's first batch sets its chunk, and a reader of one frame loads a whole chunk.
 _BATCH_BYTES = 4 << 20
 _BATCH_DOCUMENTS = 2000
-_HDF5_SUFFIXES = (".h5", ".hdf", ".hdf5", ".nxs")
-SKIPPED_KEY = "skipped_indices"
-
-
-class _BatchWriter(_RunWriter):  # type: ignore[misc]
-    """Bluesky's writer, with batches that end when told to and not after a fixed count."""
-
-    def __init__(self, runs: Any, columns: Columns, has_subscribers: bool) -> None:
-        # Even short arrays go to Zarr, since SQLite has no list columns.
-        super().__init__(runs.include_data_sources(), batch_size=math.inf, max_array_size=0)
-        self._columns, self._has_subscribers = columns, has_subscribers
-        self._next_index: dict[str, int] = {}
-        self._n_indices: dict[tuple[str, str], int] = {}
-
-    def flush(self) -> None:
-        """Write what has been collected: references to files first, so that no event is visible before its data."""
-        while self._external_data_cache:
-            self._write_external_data(self._external_data_cache.popitem()[1])
-        for stream, rows in self._internal_data_cache.items():
-            if rows:
-                self._write_internal_data(rows, self._desc_nodes[stream])
-                rows.clear()
-
-    def event(self, doc: Any) -> None:
-        """Store each reading as what it is, which a descriptor may not tell truly."""
-        stream, data = self._desc_nodes[doc["descriptor"]].item["id"], dict(doc["data"])
-        for key in data.keys() - self._int_ragged_array_keys[stream]:
-            about = self.data_keys[key]
-            data[key] = self._columns.fit(stream, key, data[key], about["dtype"])
-            if isinstance(data[key], np.ndarray):
-                self._int_array_keys[stream].add(key)
-                self.data_keys[key] = {**about, "dtype_numpy": None}
-            elif isinstance(data[key], str | int | float):
-                self._int_array_keys[stream].discard(key)
-        super().event({**doc, "data": data})
-
-    def stream_resource(self, doc: Any) -> None:
-        """Undo the escapes in a file's URI, which Tiled would take for a part of its name."""
-        super().stream_resource({**doc, "uri": unquote(doc["uri"])})
-
-    def stream_datum(self, doc: Any) -> None:
-        """Note the items of a file that no event owns, as a pause leaves them. Tiled itself only counts items."""
-        resource, start, stop = doc["stream_resource"], doc["indices"]["start"], doc["indices"]["stop"]
-        node, key = self._desc_nodes[doc["descriptor"]], self._stream_resource_cache[resource]["data_key"]
-        first, n_before = self._next_index.get(resource, 0), self._n_indices.get((node.uri, key), 0)
-        if start > first:
-            skipped = dict(node.metadata.get(SKIPPED_KEY, {}))
-            skipped[key] = [*skipped.get(key, ()), [n_before, n_before + start - first]]
-            node.update_metadata({SKIPPED_KEY: skipped}, drop_revision=True)
-            doc = {**doc, "indices": {"start": first, "stop": stop}}
-        self._next_index[resource], self._n_indices[node.uri, key] = stop, n_before + stop - min(first, start)
-        super().stream_datum(doc)
-
-    def _close_stream_tree(self) -> None:
-        """Tell a server's websocket subscribers that the run is over, at the cost of a request for each node."""
-        if self._has_subscribers:
-            super()._close_stream_tree()
+_RESULT_KEYS = {"format_version", "runs", "phase_shares"}
 
 
 class Upload:
     """The progress of one journal into the catalog. After any failure it starts again, replacing what it left.
 
+    It deletes only a copy that bears its own signature. A run that another writer has made is left to that writer.
+
     Attributes
     ----------
     inner : list of Upload
         Runs nested in this one. Its stop waits for them, so that a reader never sees it end before they do.
+    earlier : list of Upload
+        Those with the same uid that were waiting before it, as a run does before its result.
     """
 
     def __init__(self, journal: Journal, is_orphan: bool = False) -> None:
         self.journal, self._is_orphan = journal, is_orphan
-        self._may_be_there = is_orphan  # in part
+        self._signature = journal.path.stem.partition("-")[0]
+        self._run_uid = ""
         self._columns = Columns()
         self.inner: list[Upload] = []
+        self.earlier: list[Upload] = []
         self.is_done = False
         self.error = ""
         self.retry_at, self._pause_s = 0.0, 0.5
         self._offset = self._stored = 0  # read from the journal, and also written
-        self._writer: Any = None
-        self._normaliser: Any = None
+        self._writer: RunWriter | None = None
 
     @property
     def uid(self) -> str:
@@ -140,33 +85,49 @@ class Upload:
 
     def _start_again(self) -> None:
         self._offset, self._stored, self._writer = 0, 0, None
-        self._may_be_there, self._columns.is_outgrown = True, False
+        self._columns.is_outgrown = False
 
     def _write(self, connection: Connection, name: str, doc: Document) -> None:
         if name == "result":
-            connection.remove("results", doc["uid"])
-            node = connection.node("results").create_container(doc["uid"], metadata=doc["metadata"])
-            for key, (array, dims) in doc["arrays"].items():
-                node.write_array(array, key=key, dims=dims)
-        else:
-            if name == "start":
-                runs = connection.node("runs", create=True)
-                if self._may_be_there:
-                    connection.remove("runs", doc["uid"])
-                self._writer = _BatchWriter(runs, self._columns, has_subscribers=connection.folder is None)
-                patches = {"descriptor": self._columns.rename_keys, "event": self._columns.rename_readings}
-                self._normaliser = RunNormalizer(patches)
-                self._normaliser.subscribe(self._writer)
-            elif name == "resource" and doc["resource_path"].lower().endswith(_HDF5_SUFFIXES):
-                # Beamlines coin their own specs, and Tiled could not open a file whose spec it does not know.
-                self._normaliser.spec_to_mimetype[doc["spec"].upper()] = "application/x-hdf5"
-                doc = {**doc, "resource_kwargs": {"dataset": dataset_of(doc), **doc["resource_kwargs"]}}
-            self._normaliser(name, doc)
+            self._write_result(connection, doc)
+        elif name == "start":
+            self._begin(connection, doc)
+        elif self._writer:
+            self._writer(name, doc)
+        elif name == "stop" and not connection.node("runs")[doc["run_start"]].metadata.get("stop"):
+            raise StorageError(f"another writer began run {self.uid} there, and has not finished it")
         self.is_done = name in ("result", "stop")
 
+    def _begin(self, connection: Connection, start: Document) -> None:
+        runs, self._run_uid = connection.node("runs", create=True), start["uid"]
+        if (there := runs.get(start["uid"])) is not None:
+            # With no signature to go by, an unfinished copy of an ended process's run is taken for that process's.
+            unsigned = self._signature if not (self.journal.is_signed or there.metadata.get("stop")) else None
+            if there.metadata.get(SIGNATURE_KEY, unsigned) != self._signature:
+                return
+            runs.delete_contents(start["uid"], recursive=True, external_only=False)  # never a detector's own files
+        self._writer = RunWriter(runs, start, self._signature, self._columns, has_subscribers=not connection.folder)
+        connection.sweep("runs", start["uid"])
+
+    def _write_result(self, connection: Connection, doc: Document) -> None:
+        """Store a result for those who may see all of its runs."""
+        runs = runs_among(connection.node("runs"), doc["metadata"]["runs"])
+        if doc["uid"] not in map(uid_of, runs) and not all(upload.is_done for upload in self.earlier):
+            raise StorageError(f"the result of {self.uid} waits for its run")
+        tags = sorted(set.intersection(*map(access_tags, runs)) if runs else ()) or None
+        results = connection.node("results", create=True)
+        if (there := results.get(doc["uid"])) is not None:
+            if not there.metadata.keys() >= _RESULT_KEYS:
+                raise StorageError(f"results/{doc['uid']} there is not a result of ours; move it away")
+            results.delete_contents(doc["uid"], recursive=True, external_only=False)
+        node = results.create_container(doc["uid"], metadata=doc["metadata"], access_tags=tags)
+        connection.sweep("results", doc["uid"])
+        for key, (array, dims) in doc["arrays"].items():
+            node.write_array(array, key=key, dims=dims, access_tags=tags)
+
     def _close_orphan(self, connection: Connection) -> None:
-        if self._writer:
-            stop = {"uid": str(uuid.uuid4()), "run_start": self._writer.root_node.item["id"], "num_events": {}}
+        if self._run_uid:
+            stop = {"uid": str(uuid.uuid4()), "run_start": self._run_uid, "num_events": {}}
             reason = {"exit_status": "fail", "reason": "The process ended before the run did."}
             self._write(connection, "stop", {**stop, **reason, "time": self.journal.path.stat().st_mtime})
         self.is_done = True

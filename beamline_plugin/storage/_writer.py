@@ -6,13 +6,12 @@ import threading
 import time
 from pathlib import Path
 
-from httpx2 import TransportError
-
 from beamline_plans.metadata import PREVIEW_STREAM, StackMetadata
 
 from .._threads import Worker
 from ..documents import Document
-from ._connection import Connection, StorageError, describe
+from ._connection import Connection
+from ._errors import StorageError, describe, http
 from ._journal import SUFFIX, Journal
 from ._upload import Upload
 
@@ -21,6 +20,8 @@ logger = logging.getLogger(__name__)
 # How long one batch may take before nobody waits for it any more.
 SERVER_PATIENCE_S = 10.0
 _FOLDER_PATIENCE_S = 120.0
+# A beamline's own TiledWriter fails the scan if the run is on the server before it, so it goes first.
+_HEAD_START_S = 1.0
 
 
 class Writer:
@@ -30,10 +31,13 @@ class Writer:
     ----------
     folder : Path
         Where the journals are.
+    unreadable : dict
+        Why each journal that could not be adopted was left alone.
     """
 
     def __init__(self, connection: Connection, folder: Path) -> None:
         self.folder, self._connection = folder, connection
+        self.unreadable: dict[Path, str] = {}
         self._patience_s = _FOLDER_PATIENCE_S if connection.folder else SERVER_PATIENCE_S
         self._open: dict[str, Upload] = {}  # by the uid of the run
         self._run_of: dict[str, str] = {}  # by the uid of a descriptor or a resource
@@ -80,8 +84,16 @@ class Writer:
 
     def adopt(self) -> list[str]:
         """Take over the journals that ended processes have left, and return their uids."""
-        journals = filter(None, map(Journal.adopt, sorted(self.folder.glob(f"*{SUFFIX}"))))
-        return [self._add(Upload(journal, is_orphan=True)).uid for journal in journals]
+        uids, known, self.unreadable = [], self.unreadable, {}
+        for path in sorted(self.folder.glob(f"*{SUFFIX}")):
+            try:
+                if journal := Journal.adopt(path):
+                    uids.append(self._add(Upload(journal, is_orphan=True)).uid)
+            except StorageError as error:  # no reason to keep a new scan from starting
+                self.unreadable[path] = str(error)
+                if path not in known:
+                    logger.warning("%s", error)
+        return uids
 
     def flush(self) -> None:
         """Try once to bring the catalog up to date. Return when that has succeeded, failed or stalled."""
@@ -111,7 +123,9 @@ class Writer:
 
     def _journal_of(self, name: str, doc: Document) -> Journal | None:
         if name == "start":
-            upload = self._add(Upload(Journal.create(self.folder, doc["uid"])))
+            upload = Upload(Journal.create(self.folder, doc["uid"]))
+            upload.retry_at = 0.0 if self._connection.folder else time.monotonic() + _HEAD_START_S
+            self._add(upload)
             for outer in self._open.values():
                 outer.inner = [*(inner for inner in outer.inner if not inner.is_done), upload]
             self._open[doc["uid"]] = upload
@@ -137,17 +151,19 @@ class Writer:
 
     def _add(self, upload: Upload) -> Upload:
         with self._lock:
+            upload.earlier = [other for other in self._uploads if other.uid == upload.uid]
             self._uploads = (*self._uploads, upload)
         self._worker.wake()
         return upload
 
     def _step(self) -> float | None:
+        began = time.monotonic()
         for upload in self._uploads:
             if self._closed:
                 return None
             if upload.is_behind and upload.retry_at <= time.monotonic() and self._advance(upload):
                 return 0
-        retries = [upload.retry_at for upload in self._uploads if upload.error]
+        retries = [upload.retry_at for upload in self._uploads if upload.error or upload.retry_at > began]
         return max(min(retries) - time.monotonic(), 0.05) if retries and not self._closed else None
 
     def _advance(self, upload: Upload) -> bool:
@@ -155,7 +171,7 @@ class Writer:
             moved = upload.advance(self._connection)
         except Exception as error:
             logger.debug("Run %s could not be put in the catalog", upload.uid, exc_info=True)
-            is_unreachable = isinstance(error, TransportError)
+            is_unreachable = isinstance(error, http().TransportError)
             for failed in self._uploads if is_unreachable else [upload]:
                 failed.fail(describe(error))
             if is_unreachable:

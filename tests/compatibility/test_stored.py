@@ -1,10 +1,8 @@
 """What commit 9e39c98 stored opens whole. make_stored.py made the archive, with that commit's code."""
 
 import json
-import sqlite3
 import tarfile
 from collections.abc import Mapping
-from contextlib import closing
 from functools import reduce
 
 import numpy as np
@@ -27,8 +25,6 @@ def unpacked(tmp_path_factory):
     folder, record = scratch / "stored", json.loads((scratch / "record.json").read_text())
     with np.load(scratch / "arrays.npz") as arrays:
         record["arrays"] = [(json.loads(path), array) for path, array in arrays.items()]
-    with closing(sqlite3.connect(folder / "catalog/catalog.db")) as database, database:  # Tiled's paths are absolute.
-        database.execute("UPDATE assets SET data_uri = replace(data_uri, ?, ?)", (record["root"], str(folder)))
     return folder, record
 
 

@@ -5,8 +5,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
-
-import httpx2
+from urllib.request import urlopen
 
 from support.processes import free_port, until
 
@@ -39,6 +38,7 @@ class Server:
     def _answers(self):
         assert self.process.poll() is None, "the server did not start"
         with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0 and httpx2.get(
-                f"http://127.0.0.1:{self.port}", timeout=60
-            )
+            if probe.connect_ex(("127.0.0.1", self.port)):
+                return False
+        with urlopen(f"http://127.0.0.1:{self.port}/healthz", timeout=60):
+            return True
