@@ -20,6 +20,12 @@ CatalogOption = Annotated[
     str, Option(metavar="FOLDER|URI", envvar="BEAMLINE_PLUGIN_CATALOG", help="The Tiled catalog of scans.")
 ]
 PickOption = Annotated[list[str] | None, Option(metavar="NAME", help="Use only this reference. Repeatable.")]
+ColumnsOption = Annotated[
+    list[str] | None,
+    Option(
+        metavar="[FILE=]FORMULA", help="The absorption in raw scans of references, such as 'ln(i0/it)'. Repeatable."
+    ),
+]
 LayoutOption = Annotated[
     Path | None, Option(metavar="FILE.toml", help="A [layout] table, for scans that our plans did not take.")
 ]
@@ -59,6 +65,7 @@ class Fitting:
         list[Path] | None, Option(metavar="FILE|FOLDER", help="Reference spectra. Repeatable. Without any, NNMA alone.")
     ] = None
     pick: PickOption = None
+    columns: ColumnsOption = None
     signal: SignalOption = None
     i0: Annotated[Path | None, Option("--i0", metavar="FILE", help="I0 against energy, in counts or kHz.")] = None
     saturation: Annotated[float | None, Option(metavar="COUNTS", help="Mask readings at or above this.")] = None
@@ -77,7 +84,9 @@ class Fitting:
     def library(self, stored: "data.Library | None" = None) -> "data.Library | None":
         """Read the references, or else take the `stored` ones."""
         if self.references:
-            return formats.read_library(*self.references, names=self.pick or None)
+            return formats.read_library(*self.references, names=self.pick or None, columns=self.columns or ())
+        if self.columns:
+            raise InputError("--columns describes files of references, but there are none; give --references")
         if self.pick and stored is None:
             raise InputError("--pick chooses among references, but there are none; give --references")
         return stored.pick(self.pick) if stored and self.pick else stored

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from beamline_analysis import formats, selection
 from beamline_analysis.data import InputError
 
-from ._options import DEFAULT_ENERGIES, Choosing, PickOption, SignalOption
+from ._options import DEFAULT_ENERGIES, Choosing, ColumnsOption, PickOption, SignalOption
 from ._present import say
 
 _CONFUSIONS_SHOWN = 5
@@ -27,6 +27,7 @@ def select(
     ] = None,
     energies: Annotated[Path | None, Option(metavar="FILE", help="Choose nothing, and judge this list.")] = None,
     pick: PickOption = None,
+    columns: ColumnsOption = None,
     signal: SignalOption = None,
     seed: Annotated[int, Option(metavar="N", help="Of the training set, and of `random`.")] = 0,
     mixtures: Annotated[int, Option(metavar="N", help="The size of the training set.")] = 1000,
@@ -45,7 +46,8 @@ def select(
     for path in filter(None, (out, plot)):
         if path.exists() and any(path.samefile(read) for read in (*references, choosing.candidates) if read):
             raise InputError(f"{path} is read by this command, and would be overwritten; write to another file")
-    library, training = formats.read_library(*references, names=pick or None), selection.Training(mixtures, pca=pca)
+    library = formats.read_library(*references, names=pick or None, columns=columns or ())
+    training = selection.Training(mixtures, pca=pca)
     method = method or ("rfe" if target_error is None else "optimal")
     how = {**choosing.arguments(signal, seed), "training": training}
     if energies is not None:

@@ -27,7 +27,8 @@ def _connect() -> tuple[_plans.Beamline, Library | None]:
     name, references = os.environ.get("BEAMLINE_PLUGIN_BEAMLINE"), os.environ.get("BEAMLINE_PLUGIN_REFERENCES")
     if not name:
         raise InputError(f"set BEAMLINE_PLUGIN_BEAMLINE to a beamline file, or to {' or '.join(BUILT_IN)} to simulate")
-    library = read_library(*references.split(os.pathsep)) if references else None
+    columns = list(filter(str.strip, os.environ.get("BEAMLINE_PLUGIN_COLUMNS", "").split(";")))
+    library = read_library(*references.split(os.pathsep), columns=columns) if references else None
     if name not in BUILT_IN:
         return read_beamline(name), library
     sim = SimBeamline(name)

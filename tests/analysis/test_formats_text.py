@@ -175,7 +175,7 @@ MU = 0.8 - 1e-3 * (GRID - 7000) + 0.35 * edge(GRID)
 def test_raw_k_edges_are_normalised(save, text):
     library = read_library(save(text, "raw.xdi"))
     np.testing.assert_allclose(library.spectra[0], edge(GRID), atol=0.005)
-    assert library.notes == ("Normalised to a unit edge step: raw.",)
+    assert library.notes[-1] == "Normalised to a unit edge step: raw."
 
 
 @pytest.mark.parametrize(
@@ -231,11 +231,16 @@ def test_files_share_the_range_that_all_cover_and_lose_no_structure(save, tmp_pa
         read_library(tmp_path, save("700 0\n710 1\n", "soft.t"))
 
 
-def test_a_damaged_spectrum_in_a_folder_is_an_error(save, tmp_path):
-    save(TABLE, "good.csv")
-    save(TABLE[:-9], "cut.csv")
-    with pytest.raises(InputError, match=r"cut\.csv: line"):
-        read_library(tmp_path)
+def test_a_bad_file_in_a_folder_is_left_out_unless_it_is_asked_for(save, tmp_path):
+    good, cut = save(TABLE, "good.csv"), save(TABLE[:-9], "cut.csv")
+    save(rows(GRID, np.exp(-MU)), "intensity.txt")
+    library = read_library(tmp_path)
+    assert library.names == ("Hématite", "Pyrite NP")
+    assert library.notes[0].startswith("Left out cut.csv: line 121, the last, stops short")
+    assert library.notes[1].startswith("Left out intensity.txt: falls at its edge")
+    for paths, names in [([tmp_path], ["cut", "Pyrite NP"]), ([good, cut], None)]:
+        with pytest.raises(InputError, match=r"cut\.csv: line"):
+            read_library(*paths, names=names)
 
 
 def test_repeated_names_are_numbered(save):
@@ -303,7 +308,7 @@ def test_damaged_text_raises_only_our_error(tmp_path_factory, name, where, junk,
 def test_public_references(data, path, count, said):
     library = read_library(*data.glob(path))
     assert len(library.names) == count
-    assert {note.split()[0] for note in library.notes} - {"Skipped", "Trimmed"} == {said}
+    assert {note.split()[0] for note in library.notes} - {"Skipped", "Took", "Trimmed"} == {said}
     assert np.abs(library.spectra[:, 0]).max() < 0.1
 
 
@@ -322,7 +327,7 @@ def test_public_tables_match_numpy(data):
 def test_the_edge_step_is_the_one_that_athena_stored(data):
     path = data / "athena/Ni_FeNiS20_RT.prj"
     project = json.loads(gzip.decompress(path.read_bytes()))
-    for spectrum, key in zip(read_athena(path), project["_____order"], strict=True):
+    for spectrum, key in zip(read_athena(path, []), project["_____order"], strict=True):
         below = spectrum.energy_ev < spectrum.fit.edge_ev
         _, step, _ = np.linalg.lstsq(
             np.column_stack([spectrum.energy_ev, to_unit_step(spectrum), np.ones(below.size)])[below],

@@ -35,7 +35,7 @@ def test_athena_projects_read_as_in_larch(data, name):
     from larch.xafs import pre_edge
 
     path = data / "athena" / name
-    for ours, group in zip(read_athena(path), larch.io.read_athena(str(path)).groups.values(), strict=True):
+    for ours, group in zip(read_athena(path, []), larch.io.read_athena(str(path)).groups.values(), strict=True):
         assert ours.name == group.label
         np.testing.assert_allclose(
             np.interp(group.energy + group.energy_shift, ours.energy_ev, ours.values),

@@ -1,6 +1,5 @@
 """Text tables as instruments, spreadsheets and people write them. Every table is parsed here."""
 
-import csv
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -11,8 +10,9 @@ import numpy as np
 
 from ...data import Floats, InputError
 from .guard import read_text
+from .headers import column_labels, header_lines, split_cells
 
-_COMMENT = re.compile(r'[\s"]*(?!#N/A|#[A-Z/0]+[!?])[#%*!`]+(L )?')  # A spreadsheet's #DIV/0! is no comment.
+_COMMENT = re.compile(r'[\s"]*(?!#N/A|#[A-Z/0]+[!?])[#%*!`]')  # A spreadsheet's #DIV/0! is no comment.
 _DELIMITERS = ("\t", ";", " ", ",", "|")
 _MISSING = {"", "na", "n/a", "#n/a", "null", "none", "-"}
 _NUMBER = {
@@ -21,10 +21,14 @@ _NUMBER = {
     )
     for mark, group in (".,", ",.")
 }
-_ENERGY = re.compile(r"(photon|mono|beam)?[ _]?(energ|énerg)|(e|en|k?ev)\b|e_k?ev", re.IGNORECASE)
+# Labels of the energy, the surest first. An undulator's is not the beam's, and a set point is second best.
+_ENERGIES = (
+    r"(?!.*(request|set|demand|\bsp\b))((photon|mono|beam|achieved)?[ _]?(energ|énerg)|(e|en|k?ev)\b|e_k?ev)",
+    r"(?!.*(request|set|demand|\bsp\b|undul|gap|ring)).*energy",
+    r"(?!.*(undul|gap|ring)).*energy",
+)
 _ENERGY_LABEL = re.compile(r"((photon )?energy|e)?[ _/]*[(\[]?(k?ev)?[)\]]?(?<=.)", re.IGNORECASE)
 _MISTYPED = re.compile(r"\d[\d.,]*\S?\d*|[^\d\s]+ ?\d{3,5}[.,]\d+|#.*|nan|n/a", re.IGNORECASE)
-_UNIT = re.compile(r"[(\[]?k?ev[)\]]?", re.IGNORECASE)
 
 Row = tuple[int, list[str]]  # A line's number and its cells.
 
@@ -47,34 +51,48 @@ class Table:
         The lines above the numbers.
     left_out : tuple of str
         The labels of columns that hold text or nothing.
+    places : tuple of int
+        Where each column stands in the file, from 1.
+    surplus : tuple of str
+        The header's labels, if there are more of them than columns.
     """
 
     values: Floats
     labels: tuple[str, ...]
     header: str
     left_out: tuple[str, ...]
+    places: tuple[int, ...]
+    surplus: tuple[str, ...]
 
     @property
     def energy_column(self) -> int | None:
-        return next((index for index, label in enumerate(self.labels) if _ENERGY.match(label)), None)
+        names = [label.partition("||")[0].lower() for label in self.labels]
+        return next((n for pattern in _ENERGIES for n, name in enumerate(names) if re.match(pattern, name)), None)
 
 
 def read_table(path: Path, *, one_column: bool = False) -> Table:
     """Read a table. With `one_column`, lines such as ``7112,5`` hold one number rather than two."""
-    text = read_text(path)
+    return parse_table(read_text(path), one_column=one_column)
+
+
+def parse_table(text: str, *, one_column: bool = False, first_line: int = 1) -> Table:
+    """Parse a table that starts at `first_line` of its file."""
     if "\0" in text:
         raise NotATableError("is binary or UTF-16, not a text table; save it as UTF-8 text")
     if one_column:  # A list pasted from Python.
         text = re.sub(r"\A\s*\[([^]]*)\]\s*\Z", "\\1\n", text)
-    numbered = enumerate(text.replace("\u2212", "-").split("\n"), 1)
+    numbered = enumerate(text.replace("\u2212", "-").split("\n"), first_line)
     lines = [(n, line) for n, line in numbered if line.strip(' \t,;|"\x1a')]
-    content = {n: line.partition(" # ")[0] for n, line in lines if not _COMMENT.match(line)}
+    start = first_line + header_lines(text)
+    content = {n: line.partition(" # ")[0] for n, line in lines if n >= start and not _COMMENT.match(line)}
     if one_column and sum(not line.rstrip().endswith((",", ";")) for line in content.values()) <= len(content) // 4:
         content = {n: line.rstrip(",; \t") for n, line in content.items()}
     delimiter, mark = _dialect(list(content.values()), one_column)
-    rows = [(n, _split(line, delimiter)) for n, line in content.items()]
+    rows = [(n, split_cells(line, delimiter)) for n, line in content.items()]
     numeric = _numeric_columns([cells for _, cells in rows], mark)
     body = rows[_first_row(rows, numeric, mark) :]
+    if len(body[-1][1]) < len(numeric) and not text.endswith("\n"):
+        raise InputError(f"line {body[-1][0]}, the last, stops short; the file is truncated, so copy it again")
     values = np.array([_row_values(row, numeric, mark) for row in body])
     if len(body) == 1:  # A lone row has no columns of remarks, so a cell with digits is a mistyped number.
         _row_values(body[0], [bool(re.search(r"\d", cell)) for cell in body[0][1]], mark)
@@ -83,8 +101,9 @@ def read_table(path: Path, *, one_column: bool = False) -> Table:
         raise InputError(f"line {body[-1][0]} ends in the middle of a number; the file is truncated, so copy it again")
     header = [line for n, line in lines if n < body[0][0]]
     used = ~np.isnan(values).all(axis=0)
-    labels = _labels(header, delimiter, used.tolist())
-    return Table(values[:, used], tuple(compress(labels, used)), "\n".join(header), tuple(compress(labels, ~used)))
+    labels, surplus = column_labels(header, delimiter, used.tolist())
+    kept, left_out = (tuple(compress(labels, mask)) for mask in (used, ~used))
+    return Table(values[:, used], kept, "\n".join(header), left_out, tuple(np.flatnonzero(used) + 1), surplus)
 
 
 def _dialect(lines: list[str], one_column: bool) -> tuple[str, str]:
@@ -103,7 +122,7 @@ def _dialect(lines: list[str], one_column: bool) -> tuple[str, str]:
     def score(dialect: tuple[str, str]) -> int:
         by_width: Counter[int] = Counter()
         for line in sample:
-            values = [_number(cell, dialect[1]) for cell in _split(line, dialect[0])]
+            values = [_number(cell, dialect[1]) for cell in split_cells(line, dialect[0])]
             by_width[len(values)] += sum(-1 if value is None else 2 * (value == value) for value in values)
         return max(by_width.values(), default=0)
 
@@ -111,15 +130,6 @@ def _dialect(lines: list[str], one_column: bool) -> tuple[str, str]:
     tabbed = any(re.match(r"\d{1,2}[^\S\t]\d{3}([.,]\d+)?\t", line) for line in sample[:1])
     delimiters = "\t" if tabbed else _DELIMITERS
     return max(((delimiter, mark) for delimiter in delimiters for mark in marks), key=score)
-
-
-def _split(line: str, delimiter: str) -> list[str]:
-    if delimiter == " ":
-        line = " ".join(line.split())
-    cells = (
-        next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) if '"' in line else line.split(delimiter)
-    )
-    return [cell.strip() for cell in cells]
 
 
 def _number(cell: str, mark: str) -> float | None:
@@ -169,35 +179,5 @@ def _row_values(row: Row, numeric: list[bool], mark: str) -> list[float]:
             raise InputError(f"line {n} has {cell[:40]!r} for a number; correct or remove it")
         values.append(value)
     if len(cells) < len(numeric) or any(cells[len(numeric) :]):
-        raise InputError(f"line {n} has {len(cells)} values but most have {len(numeric)}; is the file truncated?")
+        raise InputError(f"line {n} has {len(cells)} values but most have {len(numeric)}; correct or remove it")
     return values
-
-
-def _labels(header: list[str], delimiter: str, used: list[bool]) -> tuple[str, ...]:
-    """Return a label for each column: XDI's Column fields, or else the last line of the header that fits."""
-    fields = {int(n): label.strip() for n, label in re.findall(r"(?im)^#\s*column\.(\d+)\s*:(.*)", "\n".join(header))}
-    if fields:
-        if max(fields) > len(used):
-            raise InputError(f"names {max(fields)} columns but holds {len(used)}; is the file truncated?")
-        if len(fields) == len(used):
-            return tuple(fields[n + 1] for n in range(len(used)))
-    fitting = [_line_labels(line, delimiter, used) for line in header[-4:] if re.search(r"[^\W_]", line)]
-    if len(fitting) > 1 and fitting[-2] and any(map(_UNIT.fullmatch, fitting[-1])):  # A row of units under the names.
-        return tuple(
-            f"{name} {unit}" if _UNIT.fullmatch(unit) else name for name, unit in zip(*fitting[-2:], strict=True)
-        )
-    return fitting[-1] if fitting else ()
-
-
-def _line_labels(line: str, delimiter: str, used: list[bool]) -> tuple[str, ...]:
-    line = line if line.startswith('"') or not (comment := _COMMENT.match(line)) else line[comment.end() :]
-    words = re.findall(r'"[^"]*"|\S+(?: [(\[][^)\]]*[)\]])?', line)  # "Energy (eV)" is one label.
-    spaced = [[word.strip('"') for word in words], re.split(r"\s{2,}|\t", line.strip()), _split(line, ",")]
-    for cells in spaced if delimiter == " " else [_split(line, delimiter), *spaced[:2]]:
-        # Athena labels a standard deviation that it does not always write.
-        if len(cells) >= len(used) and set(cells[len(used) :]) <= {"", "stddev"}:
-            return tuple(cells[: len(used)])
-        if len(cells) == sum(used):  # Only the rows are indented, or end in a delimiter.
-            remaining = iter(cells)
-            return tuple(next(remaining) if keep else "" for keep in used)
-    return ()

@@ -11,8 +11,8 @@ import numpy as np
 
 from ...data import Floats, InputError, Map, Snapshot
 from .._shared import hdf5
-from ..spectra._columns import write_csv, write_xdi
 from ..spectra._energies import energy_list_beside, write_energies
+from ..spectra._writers import name_edge, write_csv, write_xdi
 from ..stacks._nxstxm import AXES
 from ..stacks._tiff import write_tiff
 from ._provenance import Provenance
@@ -86,11 +86,8 @@ def _csv(snapshot: Snapshot, folder: Path, made: Provenance) -> Iterator[Path]:
 
 
 def _xdi(snapshot: Snapshot, folder: Path, made: Provenance) -> Iterator[Path]:
-    import xraydb
-
     # XDI requires the element and the edge, which only the energies tell.
-    rise = np.nan_to_num(np.diff(snapshot.mean_spectrum, prepend=snapshot.mean_spectrum[0]))
-    element, edge = xraydb.guess_edge(snapshot.energy_ev[rise.argmax()], edges=("K", "L3"))
+    element, edge = name_edge(snapshot.energy_ev, snapshot.mean_spectrum)
     fields = {
         "Element.symbol": element,
         "Element.edge": edge,

@@ -1,111 +1,210 @@
-"""Reference spectra in columns of text: two-column files, XDI, Athena's exports and tables of references."""
+"""Reference spectra in columns of text: one spectrum, a raw scan, or a table of references."""
 
-import csv
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
 from ...data import Floats, InputError
-from .._shared.table import NotATableError, Table, read_table
-from .._shared.units import to_ev
-from ..atomic import replacing
-from ._references import Spectrum
+from .._shared.guard import read_text
+from .._shared.table import NotATableError, Table, parse_table, read_table
+from ._axis import ANGLE, scan_ev
+from ._channels import FEW_POINTS, Channel, choose_channel, doubt, edge_clarity, role
+from ._formulas import Formula, NoSuchColumnError, key, listing
+from ._references import SOFT_EV, Spectrum, Unread
+from ._writers import FORMULA
 
-# Labels of the columns that describe one spectrum, the most processed first: XDI's, Athena's and Larch's.
-_NORMALISED = ("flat", "norm", "normtrans", "normfluor", "normalized", "normalised")
-_ABSORPTION = ("xmu", "mu", "mutrans", "mufluor")
-_INCIDENT = ("i0", "io", "izero", "monitor")
-_TRANSMITTED, _EMITTED = ("itrans", "it", "i1"), ("ifluor", "if", "iff")
 _INDEX = ("", "index", "id", "no", "no.", "point", "row")
 _ABSOLUTE = re.compile(r"\bod\b|optical.density|cm\^?[2²]\s*/\s*g", re.IGNORECASE)
 _UNCERTAINTY = re.compile(r"(.*?)[\W_]*(err(ors?)?|sd|std(dev|err)?|stdev|sigma|uncertainty)\W*", re.IGNORECASE)
 _SWEEP_POINTS, _SWEEP_TOLERANCE = 10, 0.02  # The tolerance is a share of the spectrum's height.
 _NOT_ABSORPTION = re.compile(r"(?im)^#.*(output_filetype:|saving .* as ).*(chi\(|deriv)")
-_FORMULA = r"[=+\-@]"
+_STORED = ("normalised", "absorption")
+# Keys of labels that no reference has, and of those that only a reference without an edge has not.
+_COUNTER = re.compile(r"(ch(an(nel)?)?|det(ector)?|roi|mca|sca|adc|vfc|ic|ion|counter|diode)_?\d+|i_?[tf1]|[tp][ef]y")
+_BOOKKEEPING = re.compile(r"time|clock|epoch|dwell|gain|current|temp|theta|angle|energ|(^|_)(sec|ring|mono|gap)")
 
 
-def read_columns(path: Path, notes: list[str]) -> list[Spectrum]:
-    """Read the one spectrum of a file, named after it, or a spectrum from each labelled column. Add to `notes`."""
-    table = read_table(path)
+@dataclass(frozen=True)
+class Request:
+    """What the user asked of the files, and what there is to tell them."""
+
+    names: Sequence[str] = ()
+    formulas: Sequence[Formula] = ()
+    notes: list[str] = field(default_factory=list)
+    used: set[Formula] = field(default_factory=set)
+    misfits: dict[Formula, str] = field(default_factory=dict)
+
+
+def read_columns(path: Path, request: Request) -> list[Spectrum]:
+    """Read the one spectrum of a file, named after it, or a spectrum from each labelled column."""
+    return _spectra(read_table(path), path, path.stem, request)
+
+
+def is_spec(path: Path) -> bool:
+    return len(re.findall(r"(?m)^#S +\d", text := read_text(path))) > 1 and "\n#L " in text
+
+
+def read_spec(path: Path, request: Request) -> Iterator[Spectrum | Unread]:
+    """Read each scan of a SPEC file. silx is not used, since it reads 7O01 as 701, 11,5 as 115 and nan as 0."""
+    first_line = 1
+    for scan in re.split(r"(?m)^(?=#S +\d)", read_text(path)):
+        if number := re.match(r"#S +(\d+)", scan):
+            name = f"{path.stem} #{number[1]}"
+            # Remarks may follow the labels, and a detector's spectra, on continued lines, may follow each row.
+            text = re.sub(r"(?m)^(#(?!L )|@)(.*\\\n)*.*", lambda match: "\n" * match[0].count("\n"), scan)
+            try:
+                table = parse_table(text, first_line=first_line)
+                yield from _spectra(replace(table, header=scan.partition("\n#L ")[0]), path, name, request, scan=True)
+            except InputError as error:
+                yield Unread(name, str(error))
+        first_line += scan.count("\n")
+
+
+def _spectra(table: Table, path: Path, name: str, request: Request, scan: bool = False) -> list[Spectrum]:
     width = table.values.shape[1]
     if width < 2:
         raise NotATableError("has one column, like an energy list; a reference needs energy and absorption")
+    table = _with_sure_labels(table)
     labels = table.labels or ("",) * width
     if _NOT_ABSORPTION.search(table.header) or labels[0].lower() in ("k", "r"):
         raise NotATableError("holds a derivative or EXAFS; export the normalised absorption instead")
-    energy = table.energy_column or 0
-    energy_ev = to_ev(table.values[:, energy], labels[energy])
-    columns = [(label, table.values[:, index]) for index, label in enumerate(labels) if index != energy]
-    final = path.suffix.lower() == ".nor" or re.search(r"(?i)output_filetype:.*normalized", table.header)
-    if one := _one_spectrum(columns):
-        _check_sweeps(energy_ev, one[0])
-        return [Spectrum(path.stem, energy_ev, *one)]
-    if left_out := ", ".join(filter(None, table.left_out)):
-        notes.append(f"Left out the columns of {path.name} that hold no numbers: {left_out}.")
-    if missing := np.count_nonzero(~np.isfinite(table.values)):
-        notes.append(f"Skipped the empty or infinite cells of {path.name}: {missing}.")
-    if width > 2:
-        columns = _named_columns(table, columns)
-        if errors := _uncertainties([label for label, _ in columns]):
-            notes.append(f"Left out the columns of {path.name} that hold uncertainties: {', '.join(errors)}.")
-            columns = [column for column in columns if column[0] not in errors]
-    for _, values in columns:
-        _check_sweeps(energy_ev, values)
-    return [
-        Spectrum(
-            label if width > 2 else path.stem, energy_ev, values, "final" if final or _ABSOLUTE.search(label) else None
-        )
-        for label, values in columns
-    ]
+    final = path.suffix.lower() == ".nor" or bool(re.search(r"(?i)output_filetype:.*normalized", table.header))
+    if by_formula := _by_formula(table, path, request):
+        energy_ev, channel = by_formula
+    else:
+        energy, energy_ev = _energies(table, scan)
+        columns = [(label, table.values[:, index]) for index, label in enumerate(labels) if index != energy]
+        if width == 2:
+            channel = _lone_channel(*columns[0])._replace(formula="")
+        elif scan or _is_one_spectrum(table, [label for label, _ in columns]):
+            channel = choose_channel(table, energy_ev)
+        else:
+            return _references(table, energy_ev, columns, path, request, final)
+    _check_sweeps(energy_ev, channel.values)
+    if missing := np.count_nonzero(~np.isfinite(channel.values)):
+        request.notes.append(f"Skipped the points of {name} that are empty, infinite or without beam: {missing}.")
+    scale = channel.scale or ("final" if final else None)
+    return [Spectrum(name, energy_ev, channel.values, scale, channel=channel.formula)]
 
 
-def _one_spectrum(columns: list[tuple[str, Floats]]) -> tuple[Floats, Literal["raw", "final"] | None] | None:
-    """Return the absorption and its scale, if the labels say that the columns belong to one spectrum."""
-    kinds = [re.sub(r"\s*([(\[|].*|\bcounts)$|_", "", label.lower()) for label, _ in columns]
-    by_kind = {kind: values for kind, (_, values) in zip(kinds, columns, strict=True)}
+def _with_sure_labels(table: Table) -> Table:
+    """Of more labels than columns, trust those up to the absorption, if only the energy or the angle precedes it."""
+    for index, label in enumerate(table.surplus[: len(table.places)]):
+        if index and role(label)[0] in _STORED and sum(role(other) == role(label) for other in table.surplus) == 1:
+            return replace(table, labels=(*table.surplus[: index + 1], *[""] * len(table.places))[: len(table.places)])
+        if not re.match(r"(?i)e\b|energ|theta|angle", label):
+            break
+    return table
 
-    def find(wanted: tuple[str, ...]) -> Floats | None:
-        """Return the first such column, or the clearer of a pair such as mutrans and mufluor."""
-        found = [kind for kind in wanted if kind in by_kind]
-        pair = found[:2] if found and found[0] in ("normtrans", "mutrans") else found[:1]
-        return max((by_kind[kind] for kind in pair), key=_edge_to_noise, default=None)
 
-    known = {*_NORMALISED, *_ABSORPTION}
-    for kind in sorted(known.intersection(kinds)):
-        labels = [label for (label, _), other in zip(columns, kinds, strict=True) if other == kind]
-        if len(set(labels)) < len(labels):
-            raise InputError(f"has {len(labels)} columns labelled {kind!r}; label each with its reference's name")
-        if len(labels) > 1:  # Such as "mu (hematite)" and "mu (pyrite)".
-            return None
-    if kinds[0] not in known and find(_INCIDENT) is None and (named := known.intersection(kinds)):
+def _energies(table: Table, scan: bool = False) -> tuple[int, Floats]:
+    """Return which column is the energy, or else the angle that was reached, or else the first; and its energies."""
+    angles = [index for index, label in enumerate(table.labels) if ANGLE.match(label)]
+    reached = [index for index in angles if not re.search(r"(?i)request|set|demand", table.labels[index])]
+    index = next(index for index in (table.energy_column, *reached, *angles, 0) if index is not None)
+    label = table.labels[index] if table.labels else ""
+    if scan and table.energy_column is None and not angles:
+        raise InputError(f"scans {label!r}, not the energy; if it is the energy, give it in --columns 'ENERGY,MU'")
+    try:
+        return index, scan_ev(table.values[:, index], label, table.header)
+    except InputError as error:
+        if table.energy_column is not None or angles or len(table.places) == 2:
+            raise
         raise InputError(
-            f"has the columns {columns[0][0]!r} and {min(named)!r}, so it could be one spectrum or several; "
-            f"rename {min(named)!r} or remove the others"
-        )
-    if (values := find(_NORMALISED)) is not None:
-        return values, "final"
-    if (values := find(_ABSORPTION)) is not None:
-        return values, "final" if _ABSOLUTE.search(columns[0][0]) else None
-    if (i0 := find(_INCIDENT)) is None:
-        return None
-    with np.errstate(all="ignore"):  # Points without beam become NaN, and are dropped.
-        ratios = [] if (values := find(_TRANSMITTED)) is None else [np.log(i0 / values)]
-        ratios += [] if (values := find(_EMITTED)) is None else [values / i0]
-    if not ratios:
-        raise NotATableError("has an i0 column but none labelled itrans or ifluor; label the detector's column")
-    return max(ratios, key=_edge_to_noise), "raw"
+            "has no column labelled as the energy, and the first holds none; "
+            f"give the energy and the absorption in --columns, such as 'col2,ln(col3/col4)', from {listing(table)}"
+        ) from error
 
 
-def _edge_to_noise(values: Floats) -> float:
-    """Beamlines record both detectors, also when the specimen suits only one."""
-    values = values[np.isfinite(values)]
-    if values.size < 3:
-        return 0.0
-    rise = (values - np.minimum.accumulate(values)).max()
-    return float(rise / (np.abs(np.diff(values, 2)).mean() or np.inf))
+def _by_formula(table: Table, path: Path, request: Request) -> tuple[Floats, Channel] | None:
+    """Apply the formula given for this file, or else the first for any file whose columns this one has."""
+    own = [formula for formula in request.formulas if formula.files and formula.names(path)]
+    for formula in own[:1] or [formula for formula in request.formulas if not formula.files]:
+        try:
+            values, label = formula.apply(table, formula.absorption)
+        except NoSuchColumnError as error:
+            request.misfits.setdefault(formula, f"{path}: {error}")
+            if own:
+                raise
+            continue
+        request.used.add(formula)
+        if formula.energy is None:
+            energy_ev = _energies(table)[1]
+        else:
+            energy, energy_label = formula.apply(table, formula.energy)
+            energy_ev = scan_ev(energy, energy_label or "", table.header)
+        channel = Channel("", values, "raw") if label is None else _lone_channel(label, values)
+        return energy_ev, channel._replace(formula=formula.text)
+    return None
+
+
+def _lone_channel(label: str, values: Floats) -> Channel:
+    if (found := role(label)[0]) == "incident":
+        raise NotATableError(f"holds {label!r}, the incident beam; a reference needs the absorption")
+    return Channel(label, values, "final" if found == "normalised" or _ABSOLUTE.search(label) else None)
+
+
+def _is_one_spectrum(table: Table, labels: list[str]) -> bool:
+    """Return whether the labels say that the columns describe one spectrum, as opposed to one each."""
+    roles = [role(label)[0] for label in labels]
+    stored = [label for label, found in zip(labels, roles, strict=True) if found in _STORED]
+    if repeated := [label for label in stored if stored.count(label) > 1]:
+        raise doubt(table, f"has {stored.count(repeated[0])} columns labelled {repeated[0]!r}, which name no reference")
+    if "incident" in roles or roles.count("chamber") > 1:
+        return True
+    if not stored or len({key(label.partition("(")[0]) for label in stored}) < len(stored):
+        return False  # Such as "mu (hematite)" and "mu (pyrite)".
+    for label, found in zip(labels[: labels.index(stored[0])], roles, strict=False):
+        if not found and not _BOOKKEEPING.search(key(label)):
+            raise doubt(table, f"has the columns {label!r} and {stored[0]!r}, so it could be one spectrum or several")
+    return True
+
+
+def _references(
+    table: Table, energy_ev: Floats, columns: list[tuple[str, Floats]], path: Path, request: Request, final: bool
+) -> list[Spectrum]:
+    if not table.labels:
+        named = f"{len(table.surplus)} labels in its last line" if table.surplus else "no line that names each"
+        raise doubt(table, f"has {len(table.places)} columns but {named}, as 'energy,A,B' would for two references")
+    columns = [(label, v) for label, v in columns if not (label.lower() in _INDEX and (np.diff(v) == 1).all())]
+    errors = _uncertainties([label for label, _ in columns])
+    columns = [(re.sub(f"^'(?={FORMULA})", "", label), values) for label, values in columns if label not in errors]
+    spectra = []
+    for label, values in columns:
+        if not label or "\ufffd" in label:
+            raise InputError(f"a column's name, {label!r}, is empty or not UTF-8; name it and save the file as UTF-8")
+        valid = values[np.isfinite(values)]
+        in_order = valid.size > 2 and abs(np.sign(np.diff(valid)).sum()) == valid.size - 1
+        near = in_order and any(abs(np.median(valid) * unit / np.median(energy_ev) - 1) < 0.1 for unit in (1, 1000))
+        if re.match(r"(?i)energy\b", label) or near:
+            raise doubt(table, f"has a second energy column, {label!r}, so it is no table of references")
+        _check_sweeps(energy_ev, values)
+        spectra.append(Spectrum(label, energy_ev, values, "final" if final or _ABSOLUTE.search(label) else None))
+    if not any(spectrum.name in request.names for spectrum in spectra) and (counter := _counter(spectra)):
+        raise doubt(table, f"looks like a raw scan, since {counter.name!r} is no absorption spectrum")
+    for what, found in {
+        "Left out the columns of {} that hold no numbers": ", ".join(filter(None, table.left_out)),
+        "Skipped the empty or infinite cells of {}": np.count_nonzero(~np.isfinite(table.values)),
+        "Left out the columns of {} that hold uncertainties": ", ".join(errors),
+    }.items():
+        request.notes.extend([f"{what.format(path.name)}: {found}."] if found else [])
+    return spectra
+
+
+def _counter(spectra: list[Spectrum]) -> Spectrum | None:
+    """Return a column that gives the table away as a raw scan. A soft X-ray reference may well lack an edge."""
+    unsure = [one for one in spectra if one.scale != "final"]
+    flat = [one for one in unsure if one.values.size >= FEW_POINTS and not edge_clarity(one.energy_ev, one.values)]
+    half = 2 * len(flat) >= len(spectra)
+    signs = (
+        *(one for one in unsure if _COUNTER.fullmatch(key(one.name))),
+        *(one for one in flat if _BOOKKEEPING.search(key(one.name)) or not 1e-4 < (abs(one.values).max() or 1) < 100),
+        *(one for one in flat if half and (one.energy_ev[0] > SOFT_EV or edge_clarity(one.energy_ev, -one.values))),
+    )
+    return next(iter(signs), None)
 
 
 def _uncertainties(labels: list[str]) -> list[str]:
@@ -129,38 +228,3 @@ def _check_sweeps(energy_ev: Floats, values: Floats) -> None:
                 f"holds {len(sweeps)} different spectra, one below the other; "
                 "give each a file or a column of its own, or merge them if they are repeats"
             )
-
-
-def _named_columns(table: Table, columns: list[tuple[str, Floats]]) -> list[tuple[str, Floats]]:
-    if not table.labels:
-        raise InputError(f"has {len(columns) + 1} columns but no line that names each; add one, such as 'energy,A,B'")
-    named, energy = [], np.median(table.values[:, table.energy_column or 0])
-    for label, values in columns:
-        if label.lower() in _INDEX and (np.diff(values) == 1).all():
-            continue
-        if not label or "\ufffd" in label:
-            raise InputError(f"a column's name, {label!r}, is empty or not UTF-8; name it and save the file as UTF-8")
-        valid = values[np.isfinite(values)]
-        in_order = valid.size > 2 and abs(np.sign(np.diff(valid)).sum()) == valid.size - 1
-        if re.match(r"(?i)energy\b", label) or (in_order and abs(np.median(valid) / energy - 1) < 0.1):
-            raise InputError(f"has a second energy column, {label!r}; give one, or a file for each reference")
-        named.append((re.sub(f"^'(?={_FORMULA})", "", label), values))
-    return named
-
-
-def write_csv(path: Path, energy_ev: Floats, spectra: Mapping[str, Floats]) -> None:
-    """Write a column for each spectrum. A name that a spreadsheet would run as a formula gets an apostrophe."""
-    names = [re.sub(f"^(?={_FORMULA})", "'", " ".join(name.split())) for name in spectra]
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as file:
-        # Quoted, so that a spreadsheet that splits at semicolons starts no cell inside a name.
-        csv.writer(file, quoting=csv.QUOTE_ALL).writerow(["energy (eV)", *names])
-        csv.writer(file).writerows(np.column_stack([energy_ev, *spectra.values()]).tolist())
-
-
-def write_xdi(path: Path, energy_ev: Floats, values: Floats, column: str, fields: Mapping[str, str]) -> None:
-    """Write one spectrum as XDI, with `column` as its label and `fields` in the header."""
-    fields = {"Column.1": "energy eV", "Column.2": column, **fields}
-    header = ["XDI/1.0", *(f"{key}: {' '.join(value.split())}" for key, value in fields.items()), "///", "-" * 20]
-    rows = np.column_stack([energy_ev, values])[np.isfinite(values)]
-    with replacing(path) as scratch:
-        np.savetxt(scratch, rows, "%.12g", header="\n".join([*header, f"energy {column}"]), encoding="utf-8")

@@ -12,17 +12,22 @@ from ...data import Floats, InputError, Library
 MAX_GRID_POINTS = 2000
 _GRID_TOLERANCE = 0.002  # Of a spectrum's height.
 # Below these energies, spectra and detector readings are taken as optical densities, whose scale has meaning.
-_SOFT_EV, _SOFT_RAW_EV = 2000, 1000
+SOFT_EV, _SOFT_RAW_EV = 2000, 1000
 
 
 @dataclass(frozen=True)
 class EdgeFit:
-    """How to normalise: the edge in eV, the fitted ranges in eV from it, and the degree of the post-edge curve."""
+    """How to normalise: the edge in eV, the fitted ranges in eV from it, and the degree of the post-edge curve.
+
+    A `step` takes the place of the fitted edge step. Without `flatten`, the post-edge keeps its slope.
+    """
 
     edge_ev: float
     before: tuple[float, float]
     after: tuple[float, float]
     degree: int
+    step: float | None = None
+    flatten: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +41,8 @@ class Spectrum:
         What the file says: a ratio of detector readings, or a normalised or absolute spectrum.
     fit : EdgeFit, optional
         The normalisation that the file asks for.
+    channel : str
+        The formula of columns that gave the values, where the file has several.
     """
 
     name: str
@@ -43,6 +50,7 @@ class Spectrum:
     values: Floats
     scale: Literal["raw", "final"] | None = None
     fit: EdgeFit | None = None
+    channel: str = ""
 
     def __post_init__(self) -> None:
         valid = np.isfinite(self.values)
@@ -53,12 +61,20 @@ class Spectrum:
         object.__setattr__(self, "values", np.bincount(index, self.values[valid]) / repeats)
 
 
-def build_library(spectra: Sequence[Spectrum], notes: Sequence[str] = ()) -> Library:
-    """Normalise the spectra that need it, and put all on one grid over the range that they share."""
-    scaled, outcomes = zip(*map(_rescale, spectra), strict=True)
+@dataclass(frozen=True)
+class Unread:
+    """A file, group or scan that gave no spectrum, and why."""
+
+    name: str
+    cause: str
+
+
+def build_library(spectra: Sequence[Spectrum], outcomes: Sequence[str], notes: Sequence[str]) -> Library:
+    """Put spectra on one grid over the range that they share. The `outcomes` are those of `rescale`."""
     said = [
-        f"{outcome}: {_some([s.name for s, o in zip(spectra, outcomes, strict=True) if o == outcome], len(spectra))}."
-        for outcome in dict.fromkeys(outcomes)
+        f"{done}: {_some([s.name for s, one in zip(spectra, each, strict=True) if one == done], len(spectra))}."
+        for each in ([s.channel and f"Took {s.channel} as the absorption" for s in spectra], outcomes)
+        for done in filter(None, dict.fromkeys(each))
     ]
     starts_last = max(spectra, key=lambda spectrum: spectrum.energy_ev[0])
     ends_first = min(spectra, key=lambda spectrum: spectrum.energy_ev[-1])
@@ -66,7 +82,7 @@ def build_library(spectra: Sequence[Spectrum], notes: Sequence[str] = ()) -> Lib
     if low >= high:
         raise InputError(
             f"reference {ends_first.name!r} ends at {high:g} eV but {starts_last.name!r} starts at {low:g} eV; "
-            "give references of one edge"
+            "give or pick references of one edge"
         )
     widest = min(s.energy_ev[0] for s in spectra), max(s.energy_ev[-1] for s in spectra)
     if widest != (low, high):
@@ -74,10 +90,10 @@ def build_library(spectra: Sequence[Spectrum], notes: Sequence[str] = ()) -> Lib
             f"Trimmed the references from {widest[0]:g}-{widest[1]:g} eV to the {low:g}-{high:g} eV that all cover: "
             f"{starts_last.name} starts last and {ends_first.name} ends first."
         )
-    grid, error = _common_grid(scaled, low, high)
+    grid, error = _common_grid(spectra, low, high)
     if error > _GRID_TOLERANCE:
         said.append(f"Resampled the references to {grid.size} energies, which moves no point by more than {error:.1%}.")
-    values = np.array([np.interp(grid, spectrum.energy_ev, spectrum.values) for spectrum in scaled])
+    values = np.array([np.interp(grid, spectrum.energy_ev, spectrum.values) for spectrum in spectra])
     return Library(tuple(spectrum.name for spectrum in spectra), grid, values, (*notes, *said))
 
 
@@ -85,33 +101,40 @@ def to_unit_step(spectrum: Spectrum) -> Floats:
     """Return (energy,) values with the pre-edge line removed, a unit edge step and a flattened post-edge."""
     fit = spectrum.fit or _usual_fit(spectrum)
     baseline, rise, step = _edge_curves(spectrum, fit)
-    droop = np.where(spectrum.energy_ev >= fit.edge_ev, rise - step, 0)
-    return np.asarray((spectrum.values - baseline - droop) / step)
+    droop = np.where(fit.flatten & (spectrum.energy_ev >= fit.edge_ev), rise - step, 0)
+    return np.asarray((spectrum.values - baseline - droop) / (fit.step or step))
 
 
-def _rescale(spectrum: Spectrum) -> tuple[Spectrum, str]:
+def rescale(spectrum: Spectrum) -> tuple[Spectrum, str]:
     """Return the spectrum on the scale that it is fitted on, and what was done."""
     if spectrum.scale == "final":
         return spectrum, "Kept the scale, which the file says is normalised or absolute"
-    if spectrum.energy_ev[0] < (_SOFT_RAW_EV if spectrum.scale == "raw" else _SOFT_EV):
-        _refuse_intensity(spectrum, _dips(spectrum))
+    if spectrum.energy_ev[0] < (_SOFT_RAW_EV if spectrum.scale == "raw" else SOFT_EV):
+        _refuse_intensity(_dips(spectrum))
         return spectrum, "Kept the scale of soft X-ray spectra"
     if spectrum.energy_ev.size < 10:
         return spectrum, "Kept the scale, with too few points to normalise"
     fit = spectrum.fit or _usual_fit(spectrum)
-    step = _edge_curves(spectrum, fit)[2]
+    step = fit.step or _edge_curves(spectrum, fit)[2]
     if spectrum.scale is None and _looks_normalised(spectrum, fit, step):
         return spectrum, "Kept the scale, already normalised"
     height = np.ptp(spectrum.values)
-    _refuse_intensity(spectrum, _falls_at_edge(spectrum))
-    if step <= 0.02 * height or not height:
+    _refuse_intensity(_falls_at_edge(spectrum))
+    if spectrum.fit and step <= 0:
+        raise InputError("the ranges saved with it give no edge step; correct them in Athena or Larch")
+    if (step <= 0.02 * height and not spectrum.fit) or not height:
         return spectrum, "Kept the scale, with no absorption edge to normalise by"
-    return replace(spectrum, values=to_unit_step(replace(spectrum, fit=fit))), "Normalised to a unit edge step"
+    scaled = replace(spectrum, values=to_unit_step(replace(spectrum, fit=fit)))
+    if spectrum.energy_ev[-1] - fit.edge_ev < 10:
+        return scaled, "Normalised only roughly, since the scan ends on the edge"
+    if spectrum.channel and np.median(np.abs(np.diff(scaled.values))) > 0.05:
+        return scaled, "Normalised only roughly, since the scan is very noisy"
+    return scaled, "Normalised to a unit edge step"
 
 
-def _refuse_intensity(spectrum: Spectrum, falls: bool) -> None:
+def _refuse_intensity(falls: bool) -> None:
     if falls:
-        raise InputError(f"reference {spectrum.name!r} falls at its edge, like transmitted intensity; give ln(I0 / I)")
+        raise InputError("falls at its edge, like transmitted intensity; give ln(I0 / I)")
 
 
 def _dips(spectrum: Spectrum) -> bool:
