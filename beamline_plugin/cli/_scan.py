@@ -29,7 +29,7 @@ def scan(
     source: BeamlineChoice,
     planning: Planning,
     dry_run: Annotated[bool, Option("--dry-run", help="Check limits and print the cost. Nothing moves.")] = False,
-    resume: Annotated[str | None, Option(metavar="UID", help="Finish an interrupted stack.")] = None,
+    resume: Annotated[str | None, Option(metavar="UID", help="Finish an interrupted stack or series.")] = None,
     fitting: Fitting,
     showing: Showing,
 ) -> None:
@@ -41,7 +41,8 @@ def scan(
         catalog = stored = None
         if resume is not None:
             catalog = cleanup.enter_context(plugin.open_catalog(showing.catalog, create=False))
-            stored = catalog.stack(resume)
+            stored = catalog.to_resume(resume)
+            progress = stored.progress()
             source = source.or_stored(stored.start)
         elif showing.serve is not None and not source.beamline:
             source = replace(source, image=source.image or "fly")  # which shows each row as it comes
@@ -56,14 +57,16 @@ def scan(
             say(selection.warnings, "Warning: ")
             cost = plans.dry_run(beamline, selection, survey=planning.method == "survey")
         else:
-            progress = stored.progress()
             left_ev = [ev for number, ev in enumerate(progress.stack.energies_ev) if number not in progress.frames]
-            if not left_ev:
+            n_later = progress.series.n_later if progress.series else 0
+            if not (left_ev or n_later):
                 raise InputError(f"run {stored.uid} has all its frames; use `analyze` for its result")
             if planning != Planning():
                 say(["A resumed stack goes on with its own plan, so the options that choose energies are not used."])
                 planning = Planning()
-            cost = plans.dry_run(beamline, left_ev)
+            cost = plans.dry_run(beamline, left_ev or progress.stack.energies_ev)
+            if n_later:
+                say([f"The time series goes on, with {n_later} more after this stack."])
         channels = {} if source.replay else source.channels()  # a replay hands them over with its images
         preflight.check_fit(library, options, cost.energy_ev if stored is None else progress.stack.energies_ev)
         preflight.check_images(beamline, options, channels)

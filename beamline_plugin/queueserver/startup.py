@@ -70,5 +70,6 @@ def selected_stack(
 
 
 def resume_stack(uid: str, md: dict[str, Any] | None = None) -> _Plan:
-    """Take the frames that an interrupted stack lacks."""
-    return (yield from _plans.resume_stack(*_devices, _catalog.stack(uid).progress(), _live, **_options(md)))
+    """Take the frames that an interrupted stack lacks, and the rest of its time series."""
+    progress = _catalog.to_resume(uid).progress()
+    return (yield from _plans.resume_stack(*_devices, progress, _live, **_options(md)))

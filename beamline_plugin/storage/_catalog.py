@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import platformdirs
-from tiled.queries import KeyPresent
+from tiled.queries import Key, KeyPresent
 
 from beamline_analysis.data import InputError
-from beamline_plans.metadata import INNER_KEY, START_KEY
+from beamline_plans.metadata import INNER_KEY, SERIES_KEY, START_KEY, Series
 
 from .._threads import call_at_exit
 from ..documents import Document, Layout, Settings
@@ -65,7 +65,7 @@ def open_catalog(location: str | Path, *, journal: str | Path | None = None, cre
             RE.subscribe(catalog.writer)
             RE(energy_stack(..., md=live.md))
             status = catalog.stack(uid).analyze()  # the live result again
-            RE(resume_stack(detectors, mono, catalog.stack(uid).progress()))
+            RE(resume_stack(detectors, mono, catalog.to_resume(uid).progress()))
     """
     connection = Connection(location)
     if connection.folder is None:
@@ -130,6 +130,16 @@ class Catalog(AbstractContextManager["Catalog"]):
             self._refuse_if_behind(uid_of(other))
             settings = settings.or_else(Settings.from_md(other.metadata["start"]))
         return StoredStack(found, settings)
+
+    def to_resume(self, uid: str) -> StoredStack:
+        """Return the stack that a resumed scan goes on from: that of this run, or the newest of its time series."""
+        stack = self.stack(uid)
+        if (series := Series.from_start(stack.start)) is None:
+            return stack
+        with self._connection.failing_clearly():
+            same = self._connection.node("runs").search(Key(f"start.{SERIES_KEY}.id") == series.id)
+            newest = uid_of(same.sort(("start.time", -1)).values().first())
+        return self.stack(newest)
 
     def earlier_documents(self, start: Document) -> Iterator[Named]:
         """Yield the documents of the runs that a resumed run goes on from."""

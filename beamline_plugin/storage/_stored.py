@@ -79,6 +79,11 @@ class StoredStack:
         """Return how far it came, for `resume_stack`. No image is read."""
         if (metadata := keys.StackMetadata.from_start(self.start)) is None:
             raise InputError(f"run {self.uid} was not taken by one of our plans, so it cannot be resumed")
+        if not self._outer[-1].metadata.get("stop"):  # The journal of a process that died gives its run one.
+            raise InputError(
+                f"run {self.uid} is still running, so it cannot be resumed; stop it first or, if its process died on "
+                "another machine, run `beamline-plugin sync` there"
+            )
         done: dict[str, dict[int, float]] = {keys.FRAME_STREAM: {}, keys.PARTIAL_STREAM: {}}
         streams = {}
         for name, doc in in_order(Replay().news(run) for run in self._outer):
@@ -86,7 +91,8 @@ class StoredStack:
                 streams[doc["uid"]] = doc["name"]
             elif name == "event" and streams[doc["descriptor"]] in done and (data := doc["data"])[keys.BEAM_OK]:
                 done[streams[doc["descriptor"]]][int(data[keys.FRAME_NUMBER])] = float(data[keys.REQUESTED_EV])
-        return keys.Progress(self.uid, metadata, done[keys.FRAME_STREAM], done[keys.PARTIAL_STREAM])
+        first, frames = self._outer[0].metadata["start"], (done[keys.FRAME_STREAM], done[keys.PARTIAL_STREAM])
+        return keys.Progress(self.uid, metadata, *frames, keys.Series.from_start(first), first["time"])
 
     def _updates(self, reader: StackReader) -> Iterator[Update]:
         for name, doc in self.documents():

@@ -18,7 +18,7 @@ from ._steps.nesting import nest_monitors as nest_monitors
 from .imaging._cameras import Camera as Camera
 from .imaging._cameras import FlatFieldCamera as FlatFieldCamera
 from .imaging._cameras import Scanner as Scanner
-from .imaging._rasters import FlyRows as FlyRows
+from .imaging._fly import FlyRows as FlyRows
 from .imaging._rasters import Grid as Grid
 from .imaging._rasters import PointRaster as PointRaster
 from .imaging.shot import Fields as Fields

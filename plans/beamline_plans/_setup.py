@@ -55,6 +55,8 @@ class Setup:
     mono_unit : {"eV", "keV"}
     backlash_ev : float
         A move down in energy overshoots by this much, so that every move ends from below.
+    tolerance_ev : float, optional
+        How far the energy may read from where it was sent. By default 1 part in 20,000, and at least 0.1 eV.
     zone_plate : ZonePlate, optional
     move_energy : plan, optional
         Your own `plan(energy_ev)`, in place of the plain move of the monochromator.
@@ -71,6 +73,7 @@ class Setup:
     beam: BeamCheck | None = None
     mono_unit: Literal["eV", "keV"] = "eV"
     backlash_ev: float = 0.0
+    tolerance_ev: float | None = None
     zone_plate: ZonePlate | None = None
     move_energy: Callable[[float], MsgGenerator[Any]] | None = None
     before_image: Sequence[Hook] = ()
@@ -83,6 +86,8 @@ class Setup:
             raise InputError(f"mono_unit is {self.mono_unit!r}; give 'eV' or 'keV'")
         if not self.backlash_ev >= 0:
             raise InputError(f"backlash_ev is {self.backlash_ev}; give zero or a positive number")
+        if self.tolerance_ev is not None and not self.tolerance_ev > 0:
+            raise InputError(f"tolerance_ev is {self.tolerance_ev}; give a positive number")
         for name, kind in (("shutter", Shutter), ("beam", BeamCheck), ("zone_plate", ZonePlate)):
             if not isinstance(part := getattr(self, name), kind | None):
                 raise InputError(f"{name} is {name_of(part)}; give {kind.__name__}({name_of(part)}, ...)")
@@ -99,6 +104,10 @@ class Setup:
     def ev_per_unit(self) -> float:
         """The size of the monochromator's unit."""
         return 1000.0 if self.mono_unit == "keV" else 1.0
+
+    def tolerance_at(self, energy_ev: float) -> float:
+        """Return the tolerance in eV. The default is about a third of the bandwidth of Si(111)."""
+        return self.tolerance_ev or max(0.1, energy_ev / 20_000)
 
     def stops_ev(self, from_ev: float, to_ev: float) -> list[float]:
         """Return the energies that the monochromator stops at, on its way between two."""

@@ -1,5 +1,6 @@
 """The plans that take a stack. No postponed annotations: the queue server could not read them."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,7 +17,7 @@ from ._loop.acquisition import Acquisition
 from ._loop.advice import spread
 from ._loop.frames import ADVICE_TIMEOUT_S, Chosen, as_energies, check_resumable, describe_stack, run_stack, with_signal
 from ._setup import Setup
-from .metadata import Progress
+from .metadata import Progress, Series, StackMetadata
 
 
 @plan
@@ -79,15 +80,33 @@ def repeated_stacks(
     """
     if repeats < 1:
         raise InputError(f"repeats is {repeats}; give 1 or more")
-    clock, series_id, uids = (setup or Setup()).clock, str(uuid4()), []
-    due = clock.now()
-    for index in range(repeats):
+    setup = with_signal(setup, signal)
+    selection = energies.to_json() if isinstance(energies, Chosen) else None
+    stack = describe_stack(detectors, setup, as_energies(energies), selection)
+    series = Series(str(uuid4()), 0, int(repeats), float(period_s))
+    return (yield from _series(detectors, mono, setup, stack, series, setup.clock.now(), md))
+
+
+def _series(
+    detectors: Sequence[Readable[Any]],
+    mono: Any,
+    setup: Setup,
+    stack: StackMetadata,
+    first: Series,
+    due: float,
+    md: Mapping[str, Any] | None,
+) -> MsgGenerator[list[str]]:
+    """Take new stacks like `stack`, from this place in a series to its end. The first is `due` on the clock."""
+    clock, uids = setup.clock, []
+    for index in range(first.index, first.repeats):
         if (early_s := due - clock.now()) > 0:
             yield from clock.sleep(early_s)
         yield from bps.checkpoint()
-        due = clock.now() + period_s
-        place = {"series": {"id": series_id, "index": index, "repeats": repeats}, **(md or {})}
-        uids.append((yield from energy_stack(detectors, mono, energies, signal=signal, setup=setup, md=place)))
+        due = clock.now() + first.period_s
+        run = Acquisition(detectors, mono, setup, replace(stack, stack_id=str(uuid4()), resumes=None))
+        uids.append(
+            (yield from run_stack("energy_stack", run, {**replace(first, index=index).to_start(), **(md or {})}))
+        )
     return uids
 
 
@@ -170,7 +189,9 @@ def resume_stack(
     advice_timeout_s: float = ADVICE_TIMEOUT_S,
     md: Mapping[str, Any] | None = None,
 ) -> MsgGenerator[str]:
-    """Take the frames that an interrupted stack lacks, in a new run of the same stack.
+    """Take the frames that an interrupted stack lacks, in a new run of the same stack, and return the last uid.
+
+    If the stack is one of a time series, the later stacks follow.
 
     Parameters
     ----------
@@ -187,4 +208,10 @@ def resume_stack(
     if old.strategy != "fixed" and advisor is None:
         raise InputError(f"run {progress.uid} chose its energies as it went; give an advisor to resume it")
     run = Acquisition(detectors, mono, setup, replace(old, resumes=progress.uid))
-    return (yield from run_stack("resume_stack", run, md, advisor, advice_timeout_s, progress))
+    if (series := progress.series) is None:
+        return (yield from run_stack("resume_stack", run, md, advisor, advice_timeout_s, progress))
+    uid, due = progress.uid, setup.clock.now() + series.period_s - max(time.time() - progress.began, 0)
+    if len(progress.frames) < len(old.energies_ev):
+        uid = yield from run_stack("resume_stack", run, {**series.to_start(), **(md or {})}, progress=progress)
+    later = yield from _series(detectors, mono, setup, old, replace(series, index=series.index + 1), due, md)
+    return later[-1] if later else uid

@@ -15,12 +15,13 @@ from beamline_analysis.data import InputError, Signal
 from .sums import Sum
 
 FORMAT_VERSION = 2
-# A run that has neither of these is written as version 1, which every reader knows.
-_SINCE_2 = ("sums", "region")
+# A run that has none of these is written as version 1, which every reader knows.
+_SINCE_2 = ("sums", "region", "origin_um", "usual_speed")
 # Read-backs that differ by less than this share of the energy, 0.14 eV at the Fe K edge, are of one setting.
 SAME_ENERGY = 2e-5
 START_KEY = "energy_stack"
 INNER_KEY = "energy_stack_frame"
+SERIES_KEY = "series"
 
 # One event per frame. A partial frame holds only the rows and columns in its event.
 FRAME_STREAM = "primary"
@@ -80,6 +81,10 @@ class StackMetadata:
         How to add up each image whose key is not a detector's own, unless the event already holds it.
     region : dict, optional
         For one of several regions: its `name`, the `group` that they share, and each motor's `position`.
+    origin_um : (float, float), optional
+        Where the stage is at a raster's first pixel.
+    usual_speed : float, optional
+        Of a fly scan's fast motor when it is not sweeping, in its own units.
     """
 
     stack_id: str
@@ -98,6 +103,8 @@ class StackMetadata:
     strategy: Literal["fixed", "adaptive", "survey"] = "fixed"
     sums: dict[str, Sum] = field(default_factory=dict)
     region: dict[str, Any] | None = None
+    origin_um: tuple[float, float] | None = None
+    usual_speed: float | None = None
 
     def to_start(self) -> dict[str, Any]:
         """Return the entry for a start document."""
@@ -112,9 +119,46 @@ class StackMetadata:
         fields = dict(start[START_KEY])
         if (version := fields.pop("format_version")) > FORMAT_VERSION:
             raise InputError(f"run {start['uid']} has format version {version}; upgrade beamline-plugin to read it")
-        pairs = {name: tuple(fields[name]) for name in ("shape", "pixel_um") if fields.get(name)}
+        pairs = {name: tuple(fields[name]) for name in ("shape", "pixel_um", "origin_um") if fields.get(name)}
         sums = {key: Sum(**total) for key, total in fields.get("sums", {}).items()}
         return cls(**{**fields, **pairs, "sums": sums})
+
+
+@dataclass(frozen=True)
+class Series:
+    """A stack's place in a time series.
+
+    Attributes
+    ----------
+    id : str
+    index : int
+        From 0.
+    repeats : int
+    period_s : float
+        From the start of one stack to the start of the next.
+    """
+
+    id: str
+    index: int
+    repeats: int
+    period_s: float = 0.0
+
+    @property
+    def n_later(self) -> int:
+        """The number of stacks after this one."""
+        return self.repeats - self.index - 1
+
+    def to_start(self) -> dict[str, Any]:
+        """Return the entry for a start document."""
+        return {SERIES_KEY: asdict(self)}
+
+    @classmethod
+    def from_start(cls, start: Mapping[str, Any]) -> Self | None:
+        """Read a start document, or return None if it is in no series. Users' metadata may have the same key."""
+        try:
+            return cls(**start[SERIES_KEY])
+        except (KeyError, TypeError):
+            return None
 
 
 @dataclass(frozen=True)
@@ -129,9 +173,14 @@ class Progress:
         From that run's start document.
     frames, partial_frames : mapping of int to float
         The requested energy of each good frame by its number, over all the stack's runs.
+    series : Series, optional
+    began : float
+        When the stack's first run began, in Unix time.
     """
 
     uid: str
     stack: StackMetadata
     frames: Mapping[int, float] = field(default_factory=dict)
     partial_frames: Mapping[int, float] = field(default_factory=dict)
+    series: Series | None = None
+    began: float = 0.0

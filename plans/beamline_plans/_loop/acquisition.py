@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,8 +19,9 @@ from .. import metadata as keys
 from .._setup import Setup
 from .._steps.events import Events
 from .._steps.interruptions import Interruptions
-from .._steps.moves import ScanError, energy_axis, is_out_of_reach, move, name_of, with_timeout
+from .._steps.moves import ScanError, energy_axis, is_out_of_reach, move, name_of, settle, with_timeout
 from .._steps.nesting import nested
+from .._steps.safety import Safety
 from .._steps.staging import Staging
 from ..imaging.shot import Hook, Image, Shot
 from ..sums import sources
@@ -42,38 +44,50 @@ class Acquisition:
 
     def __init__(self, detectors: Sequence[Readable[Any]], mono: Any, setup: Setup, stack: keys.StackMetadata) -> None:
         self.detectors, self.mono, self.setup, self.stack = list(detectors), energy_axis(mono), setup, stack
-        self.interruptions = Interruptions(self._shut_now)
+        self._safety = Safety(setup.shutter, self.detectors, setup.timeout_s)
+        self.interruptions = Interruptions(self._safety.at_once)
         self.events = Events(self.interruptions)
         self._staging = Staging([] if setup.stub.stages_detectors else detectors)
         self._uid = ""
         self._began = 0.0
         self._offset_um = np.zeros(2)
         self._beam_was_lost = False
+        self._exposing: tuple[Shot, float] | None = None  # with its energy's read-back
 
     def run(self, loop: Callable[[], MsgGenerator[Any]], md: Mapping[str, Any]) -> MsgGenerator[str]:
-        """Stage, open the run, run `loop()`, and close the shutter whatever happens. Return the run's uid."""
+        """Stage, open the run, run `loop()`, and leave the beamline safe whatever happens. Return its uid."""
 
         def opened() -> MsgGenerator[None]:
             self._began = self.setup.clock.now()
             if (shutter := self.setup.shutter) is not None:
                 yield from move(shutter.device, shutter.closed, self.setup.timeout_s)
-            yield from bpp.contingency_wrapper(loop(), except_plan=self._shut_after)
+            try:
+                yield from bpp.contingency_wrapper(loop(), except_plan=self._after_failure)
+            except GeneratorExit:
+                if self._uid:  # A halt, and not the end of a plan that is only being listed.
+                    self._safety.at_once()
+                raise
 
         def note_uid(name: str, start: Mapping[str, Any]) -> None:
             self._uid = self._uid or start["uid"]
 
+        def staged() -> MsgGenerator[None]:
+            usual_speed = yield from self.setup.stub.usual_speed(self.stack, self.setup.timeout_s)
+            self.stack = replace(self.stack, usual_speed=usual_speed)
+            yield from self._staging.around(bpp.run_wrapper(opened(), md={**self._describe(), **md}))
+
+        yield from self.interruptions.watch(bpp.subs_wrapper(staged(), {"start": [note_uid], "all": [self.events]}))
+        return self._uid
+
+    def _describe(self) -> dict[str, Any]:
         motors = [name_of(motor) for motor in (self.mono, *self.setup.stub.motors())]
-        start = {
+        return {
             "detectors": [name_of(detector) for detector in self.detectors],
             "motors": motors,
             "num_points": len(self.stack.energies_ev),
             "hints": {"dimensions": [([keys.READBACK_EV], keys.FRAME_STREAM)]},
             **self.stack.to_start(),
-            **md,
         }
-        plan = self._staging.around(bpp.run_wrapper(opened(), md=start))
-        yield from self.interruptions.watch(bpp.subs_wrapper(plan, {"start": [note_uid], "all": [self.events]}))
-        return self._uid
 
     def frame(self, number: int, energy_ev: float, region: Region | None = None) -> MsgGenerator[None]:
         """Take and store one good frame, however often the beam drops or the scan is paused.
@@ -87,7 +101,7 @@ class Acquisition:
             The rows and columns of a partial frame.
         """
         setup, n_spoiled = self.setup, 0
-        shared = self._offset_um, setup.shutter, setup.timeout_s, self.events, self.interruptions
+        shared = self._offset_um, setup.shutter, setup.timeout_s, self.events, self.interruptions, self._safety
         while True:
             yield from bps.checkpoint()
             shot = Shot(float(energy_ev), int(number), self._uid, self.detectors, self.stack, region, *shared)
@@ -117,6 +131,7 @@ class Acquisition:
     def _take(self, shot: Shot, stored: list[int]) -> MsgGenerator[None]:
         """Make one attempt. Just before saving, put the number of events so far in `stored`."""
         setup = self.setup
+        yield from self._safety.give_back()  # A pause could not wait for it.
         if setup.beam is not None:
             yield from setup.beam.wait(setup.clock, was_lost=self._beam_was_lost)
             self._beam_was_lost = False
@@ -125,7 +140,9 @@ class Acquisition:
             yield from self._hook(hook, shot)
         yield from self._staging.take_back()
         readback_ev = yield from self._read_energy(shot.energy_ev)
+        self._exposing = shot, readback_ev
         image = yield from self._expose(shot)
+        self._exposing = None
         try:
             yield from shot.set_shutter(opened=False)
         except ScanError:  # The image is good, and may have taken an hour.
@@ -133,6 +150,18 @@ class Acquisition:
                 yield from self._store(shot, image, readback_ev, stored)
             raise
         yield from self._store(shot, image, readback_ev, stored)
+
+    def _after_failure(self, error: Exception) -> MsgGenerator[None]:
+        """Make the beamline safe, and then store the rows that a raster had finished, as a spoiled frame."""
+        yield from self._safety.after(error)
+        if self._exposing is None or not self._exposing[0].unfinished:
+            return
+        shot, readback_ev = self._exposing
+        shot.faults.append("unfinished")
+        with suppress(Exception):  # The failure may have cut an event short.
+            yield from bps.drop()
+        with suppress(Exception):  # The first fault is the one to tell.
+            yield from self._store(shot, Image(shot.unfinished), readback_ev, [])
 
     def _store(self, shot: Shot, image: Image, readback_ev: float, stored: list[int]) -> MsgGenerator[None]:
         values = {
@@ -165,6 +194,8 @@ class Acquisition:
             yield from check_beam()
             image = yield from self.setup.stub.take(shot)
             yield from check_beam()
+        if (shutter := shot.shutter) and shutter.tripped and (yield from bps.rd(shutter.tripped)):
+            shot.faults.append("the shutter closed")
         return image
 
     def _move_energy(self, energy_ev: float) -> MsgGenerator[None]:
@@ -176,6 +207,13 @@ class Acquisition:
             else:
                 own = with_timeout(setup.move_energy(stop_ev), f"the move to {stop_ev:g} eV", setup.timeout_s)
                 yield from nested(own, {})
+            read, tolerance_ev = partial(self._read_energy, stop_ev), setup.tolerance_at(stop_ev)
+            reached_ev = yield from settle(read, stop_ev, tolerance_ev, setup.clock, setup.timeout_s)
+            if not abs(reached_ev - stop_ev) <= tolerance_ev:
+                raise ScanError(
+                    f"{name_of(self.mono)} reads {reached_ev:.2f} eV after a move to {stop_ev:.2f} eV, which is beyond "
+                    f"the tolerance of {tolerance_ev:.2g} eV; check the device, then resume"
+                )
         if (plate := setup.zone_plate) is not None:
             yield from move(plate.motor, plate.position_at(energy_ev), setup.timeout_s)
 
@@ -202,20 +240,3 @@ class Acquisition:
                     f"{stack.image_key!r} has shape {tuple(image['shape'])}, which is no image; name the image, and "
                     "the shape of a flat one, with Setup(fields=Fields(image_key=..., shape=...))"
                 )
-
-    def _shut_now(self) -> None:
-        """Close the shutter as the scan pauses, when no message can be sent."""
-        if (shutter := self.setup.shutter) is not None:
-            try:
-                shutter.device.set(shutter.closed)
-            except Exception:
-                logger.exception("could not close %s for the pause", name_of(shutter.device))
-
-    def _shut_after(self, error: Exception) -> MsgGenerator[None]:
-        """Close the shutter after a failure, without letting a second failure hide the first."""
-        if (shutter := self.setup.shutter) is not None:
-            try:
-                yield from move(shutter.device, shutter.closed, self.setup.timeout_s)
-            except Exception as second:  # noqa: BLE001 - any failure here must be told, and must not propagate
-                logger.error("%s may still be open: %s", name_of(shutter.device), second)
-                error.add_note(f"{name_of(shutter.device)} could not be closed, and may still be open")

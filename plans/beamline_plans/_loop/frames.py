@@ -68,6 +68,7 @@ def describe_stack(
         **named._asdict(),
         "shape": fields.shape and tuple(map(int, fields.shape)),
         "pixel_um": fields.pixel_um and tuple(map(float, fields.pixel_um)),
+        "origin_um": fields.origin_um and tuple(map(float, fields.origin_um)),
         "dwell_s": fields.dwell_s and float(fields.dwell_s),
     }
     return keys.StackMetadata(str(uuid4()), energies_ev=energies_ev, selection=selection, **{**given, **plain})
@@ -79,7 +80,7 @@ def check_resumable(progress: keys.Progress, new: keys.StackMetadata) -> None:
     if old.region and not new.region:
         raise InputError(f"run {progress.uid} is one of several regions; resume them with region_stacks(resume=...)")
     same = ("image_key", "i0_key", "channel_keys", "sums", "shape", "pixel_um", "dwell_s", "energies_ev", "region")
-    for name in same:
+    for name in (*same, "origin_um") if old.origin_um else same:  # Older runs did not record it.
         if (now := getattr(new, name)) != (before := getattr(old, name)):
             raise InputError(f"run {progress.uid} had {name} {before}, not {now}; resume it with the same set-up")
 

@@ -18,11 +18,21 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Shutter:
-    """A shutter, and the values that open and close it. It is open only while an image is taken."""
+    """A shutter, and the values that open and close it. It is open only while an image is taken.
+
+    Attributes
+    ----------
+    device : Movable
+        Its move must end when the shutter has arrived.
+    open, closed
+    tripped : Readable, optional
+        True if something else, such as an interlock, has closed it since it was opened. That spoils the image.
+    """
 
     device: Movable[Any]
     open: Any = 1
     closed: Any = 0
+    tripped: Readable[Any] | None = None
 
 
 @dataclass(frozen=True)

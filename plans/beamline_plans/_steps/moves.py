@@ -1,6 +1,6 @@
 """Moves that check their limits and time out."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from inspect import iscoroutinefunction
 from typing import Any
@@ -12,6 +12,11 @@ from bluesky.run_engine import WaitForTimeoutError
 from bluesky.utils import FailedStatus, Msg, MsgGenerator, RunEngineControlException, short_uid
 
 from beamline_analysis.data import BeamlineError, InputError
+
+from .clock import Clock
+
+_POLL_S = 0.2
+_STUCK_S = 30.0  # An undulator may move this long before the monochromator begins to.
 
 
 class ScanError(BeamlineError):
@@ -56,6 +61,25 @@ def move(device: Movable[Any], position: Any, timeout_s: float) -> MsgGenerator[
     with failing_clearly(f"the move of {name_of(device)} to {position}", timeout_s):
         yield from bps.abs_set(device, position, group=group)
         yield from bps.wait(group, timeout=timeout_s)
+
+
+def settle(
+    read: Callable[[], MsgGenerator[float]], target: float, tolerance: float, clock: Clock, timeout_s: float
+) -> MsgGenerator[float]:
+    """Wait for a read-back that trails its move, until it rests near the target or is stuck. Return its last value."""
+    value = yield from read()
+    nearest, began = abs(value - target), clock.now()
+    if nearest <= tolerance:
+        return value
+    gained = began
+    while clock.now() - began < timeout_s and clock.now() - gained < _STUCK_S:
+        yield from clock.sleep(_POLL_S)
+        value = yield from read()
+        if (distance := abs(value - target)) < nearest - tolerance / 10:
+            nearest, gained = distance, clock.now()
+        elif distance <= tolerance:
+            break
+    return value
 
 
 def with_timeout(plan: MsgGenerator[Any], action: str, timeout_s: float) -> MsgGenerator[Any]:

@@ -30,9 +30,9 @@ def trigger(shot: Shot, group: str) -> MsgGenerator[list[Status]]:
 
 
 def expose(shot: Shot, counting_s: float | None) -> MsgGenerator[None]:
-    """Trigger the detectors and wait. Without a counting time there is no telling what is late."""
+    """Trigger the detectors and wait. An unknown counting time is taken to be as long as the longest move."""
     group, pauses = short_uid("expose"), shot.interruptions.count
-    timeout_s = None if counting_s is None else shot.timeout_s + 10 * counting_s
+    timeout_s = shot.timeout_s + 10 * (counting_s or max(shot.timeout_s, shot.stack.dwell_s or 0))
     with failing_clearly(f"the exposure of {name_of(shot.detectors[0])}", timeout_s):
         statuses = yield from trigger(shot, group)
         yield from bps.wait(group, timeout=timeout_s)
@@ -63,7 +63,8 @@ class Camera(ImageStub):
     Attributes
     ----------
     exposure_s : float, optional
-        How long the detector counts, as it is set up. With it, an exposure that never ends times out.
+        How long the detector counts, as it is set up. An exposure may take ten times that, plus `Setup.timeout_s`.
+        Without it, an exposure may take eleven times `timeout_s`, which is 55 minutes by default.
     """
 
     exposure_s: float | None = None

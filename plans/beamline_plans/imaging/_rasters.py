@@ -1,19 +1,17 @@
-"""Image stubs that move the stage and assemble the image: a row-by-row fly scan and a point raster."""
+"""Image stubs that move the stage and assemble the image, and the simplest of them, a point raster."""
 
 from abc import abstractmethod
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-import bluesky.plan_stubs as bps
-import bluesky.preprocessors as bpp
 import numpy as np
 from bluesky.protocols import Movable
-from bluesky.utils import MsgGenerator, short_uid
+from bluesky.utils import MsgGenerator
 
 from beamline_analysis.data import Floats, InputError, Region
 
-from .._steps.moves import failing_clearly, move, name_of
-from ._cameras import expose, read_values, trigger
+from .._steps.moves import move
+from ._cameras import expose, read_values
 from .shot import Fields, Image, ImageStub, Shot, Timing
 
 
@@ -52,7 +50,7 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class _Raster(ImageStub):
+class Raster(ImageStub):
     grid: Grid
     dwell_s: float
     _: KW_ONLY
@@ -60,7 +58,8 @@ class _Raster(ImageStub):
     takes_regions = True
 
     def fields(self) -> Fields:
-        return Fields(shape=self.grid.shape, pixel_um=self.grid.pixel_um, dwell_s=self.dwell_s)
+        grid = self.grid
+        return Fields(shape=grid.shape, pixel_um=grid.pixel_um, dwell_s=self.dwell_s, origin_um=grid.origin_um)
 
     def motors(self) -> dict[Any, list[float]]:
         y_um, x_um = self.grid.positions_um(None)
@@ -78,7 +77,8 @@ class _Raster(ImageStub):
             order = slice(None, None, -1 if self.snake and row % 2 else 1)
             yield from self._move(shot, self.grid.y, position_um)
             lines = {key: image[row, order] for key, image in images.items()}
-            yield from self._scan_row(shot, self._path_um(x_um)[order] + shot.offset_um[1], lines)
+            yield from self._scan_row(shot, x_um[order] + shot.offset_um[1], lines)
+            shot.unfinished.update(images)
             yield from shot.preview(row, images[stack.image_key][row])
         return Image(images)
 
@@ -100,11 +100,11 @@ class _Raster(ImageStub):
         return {key: values.get(key, np.nan) for key in wanted}
 
     def _path_um(self, x_um: Floats) -> Floats:
-        """Return where the fast motor stops in a row."""
+        """Return where the fast motor stops in a row of these pixels, which are in the order of travel."""
         return x_um
 
     @abstractmethod
-    def _scan_row(self, shot: Shot, path_um: Floats, lines: dict[str, Floats]) -> MsgGenerator[None]:
+    def _scan_row(self, shot: Shot, x_um: Floats, lines: dict[str, Floats]) -> MsgGenerator[None]:
         """Fill each line, in the order of travel."""
 
     @abstractmethod
@@ -113,7 +113,7 @@ class _Raster(ImageStub):
 
 
 @dataclass(frozen=True)
-class PointRaster(_Raster):
+class PointRaster(Raster):
     """Step to each pixel and count there. The detectors give one number for each key.
 
     Attributes
@@ -125,8 +125,8 @@ class PointRaster(_Raster):
         Whether every other row runs backwards.
     """
 
-    def _scan_row(self, shot: Shot, path_um: Floats, lines: dict[str, Floats]) -> MsgGenerator[None]:
-        for column, position_um in enumerate(path_um):
+    def _scan_row(self, shot: Shot, x_um: Floats, lines: dict[str, Floats]) -> MsgGenerator[None]:
+        for column, position_um in enumerate(x_um):
             yield from self._move(shot, self.grid.x, position_um)
             yield from expose(shot, self.dwell_s)
             for key, value in (yield from self._read(shot, lines)).items():
@@ -135,54 +135,3 @@ class PointRaster(_Raster):
     def _row_s(self, timing: Timing, n_pixels: int, width_um: float) -> float:
         steps_s = (n_pixels - 1) * timing.stage_settle_s + width_um / timing.stage_um_per_s
         return n_pixels * (self.dwell_s + timing.readout_s) + steps_s
-
-
-@dataclass(frozen=True, kw_only=True)
-class FlyRows(_Raster):
-    """Arm the detectors, then sweep the fast motor across a row. They give one array for each key.
-
-    A row that comes short is kept, and the rest of it is NaN. One number, as from a monitor, holds for its whole row.
-
-    Attributes
-    ----------
-    grid : Grid
-    dwell_s : float
-        The time to cross one pixel.
-    snake : bool
-        Whether every other row runs backwards.
-    velocity : Movable and Readable
-        The fast motor's speed. It is put back after each sweep.
-    n_points : Movable
-        How many bins the detectors split a sweep into.
-    """
-
-    velocity: Any
-    n_points: Movable[int]
-
-    def _path_um(self, x_um: Floats) -> Floats:
-        half_um = (x_um[1] - x_um[0] if x_um.size > 1 else self.grid.pixel_um[1]) / 2
-        return np.array([x_um[0] - half_um, x_um[-1] + half_um])
-
-    def _scan_row(self, shot: Shot, path_um: Floats, lines: dict[str, Floats]) -> MsgGenerator[None]:
-        n_pixels = lines[shot.stack.image_key].size
-        yield from self._move(shot, self.grid.x, path_um[0])
-        yield from move(self.n_points, n_pixels, shot.timeout_s)
-        usual = yield from bps.rd(self.velocity)
-        yield from bpp.finalize_wrapper(
-            self._sweep(shot, path_um / self.grid.um_per_unit, n_pixels * self.dwell_s),
-            lambda: move(self.velocity, usual, shot.timeout_s),
-        )
-        for key, value in (yield from self._read(shot, lines, (n_pixels,))).items():
-            taken = np.ravel(value)[:n_pixels] if np.ndim(value) else np.full(n_pixels, value)
-            lines[key][: taken.size] = taken
-
-    def _sweep(self, shot: Shot, ends: Floats, duration_s: float) -> MsgGenerator[None]:
-        group, timeout_s = short_uid("sweep"), shot.timeout_s + duration_s
-        yield from move(self.velocity, float(np.ptp(ends)) / duration_s, shot.timeout_s)
-        with failing_clearly(f"the sweep of {name_of(self.grid.x)}", timeout_s):
-            yield from trigger(shot, group)
-            yield from bps.abs_set(self.grid.x, float(ends[1]), group=group)
-            yield from bps.wait(group, timeout=timeout_s)
-
-    def _row_s(self, timing: Timing, n_pixels: int, width_um: float) -> float:
-        return n_pixels * self.dwell_s + timing.stage_settle_s + timing.readout_s

@@ -16,6 +16,7 @@ from .._steps.beam import Shutter
 from .._steps.events import Events
 from .._steps.interruptions import Interruptions
 from .._steps.moves import move
+from .._steps.safety import Safety
 from ..sums import Bins, Keys
 
 MAX_SHARE = 0.03
@@ -49,6 +50,8 @@ class Fields:
         Other windows of those spectra, by channel name.
     dead_time_key : str or list of str, optional
         The data key of a factor that multiplies the counts, or one for each image key or element.
+    origin_um : (float, float), optional
+        Where the stage is at the first pixel. A raster stub knows it from its grid.
     """
 
     image_key: Keys | None = None
@@ -63,6 +66,7 @@ class Fields:
     bins: Bins | None = None
     channel_bins: Mapping[str, Bins] | None = None
     dead_time_key: Keys | None = None
+    origin_um: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -119,6 +123,8 @@ class Shot:
         The longest that a move may take.
     faults : list
         Anything appended marks the frame as spoiled, so that it is taken again.
+    unfinished : dict
+        A raster's images so far, by data key. If the scan ends before they do, they are stored as a spoiled frame.
     """
 
     energy_ev: float
@@ -132,7 +138,9 @@ class Shot:
     timeout_s: float
     events: Events = field(repr=False)
     interruptions: Interruptions = field(repr=False)
+    safety: Safety = field(repr=False)
     faults: list[Any] = field(default_factory=list)
+    unfinished: dict[str, Floats] = field(default_factory=dict, repr=False)
 
     def set_shutter(self, *, opened: bool) -> MsgGenerator[None]:
         """Open or close the shutter, if there is one."""
@@ -178,6 +186,11 @@ class ImageStub(ABC):
     def motors(self) -> dict[Any, list[float]]:
         """Return each motor that the stub moves, with its extreme positions where they are known."""
         return {}
+
+    def usual_speed(self, stack: keys.StackMetadata, timeout_s: float) -> MsgGenerator[float | None]:
+        """Before a run, return the speed to leave the stage at, if the stub changes it."""
+        yield from ()
+        return None
 
 
 def survey_grid(stub: ImageStub, fields: Fields) -> Region:
