@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from beamline_analysis.data import Advice, AnalysisOptions, Array, Library
+from beamline_analysis.data import Advice, AnalysisOptions, Array, FrameKey, Library
+from beamline_plans.metadata import START_KEY
+from beamline_plans.review import offer_review
 
 from .._threads import Worker, call_at_exit
 from ..documents import Document, Layout, Settings, StackReader, StackState, Update
@@ -36,6 +38,8 @@ _TICK_S = 0.1
 
 class LiveAnalysis(AbstractContextManager["LiveAnalysis"]):
     """A callback that analyses each stack as it is measured. It only queues, so it cannot slow or fail a scan.
+
+    It also tells the plans of `beamline_plans` which frames are bad, and they take those again.
 
     Parameters
     ----------
@@ -114,6 +118,8 @@ class LiveAnalysis(AbstractContextManager["LiveAnalysis"]):
                 size_bytes = size_of(doc["data"]) + 1024
             self._inbox.put((name, doc), size_bytes)
             self._reading.wake()
+            if name == "start" and START_KEY in doc:
+                offer_review(doc[START_KEY].get("stack_id"), self._bad_frames)
         except Exception:
             logger.exception("A %s document could not be queued", name)
 
@@ -184,6 +190,16 @@ class LiveAnalysis(AbstractContextManager["LiveAnalysis"]):
         )
         return future
 
+    def _bad_frames(self) -> Future[Sequence[FrameKey]]:
+        future: Future[Sequence[FrameKey]] = Future()
+
+        def answer() -> None:
+            self._take(self._reader.poll())
+            future.set_result(self._newest.bad_frames() if self._newest else ())
+
+        self._in_turn(answer)
+        return future
+
     def _step(self) -> float | None:
         is_done = not self._inbox and self._reader.is_idle and self._solving.worker.is_resting
         if self._inbox:
@@ -217,6 +233,7 @@ class LiveAnalysis(AbstractContextManager["LiveAnalysis"]):
             if is_new or frame or ended:
                 scan = self._post(stack, show=not ended)
             if frame:
+                self._analyses[stack].review.add(frame)
                 self._solving.add(self._analyses[stack], frame)
             if ended:
                 self._solving.finish(self._analyses[stack], scan, replace(scan, state=stack.scan))

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import beamline_analysis
-from beamline_analysis.data import Advice, Array, Frame, InputError, Snapshot
+from beamline_analysis.data import Advice, Array, Frame, FrameKey, InputError, Snapshot
 from beamline_analysis.prepare.signal_kind import UnknownSignalError
 
 from ..documents import Settings
 from ..outputs import write_outputs
 from ..status import Status
+from ._review import FrameReview
 
 if TYPE_CHECKING:
     from ..storage import Catalog
@@ -39,6 +40,7 @@ class StackAnalysis:
     def __init__(self, settings: Settings, common: Common) -> None:
         self.settings, self._common = settings, common
         self.snapshot: Snapshot | None = None
+        self.review = FrameReview(settings.options)  # which belongs to the thread that reads documents
         self.folder: Path | None = None
         self.problems: dict[str, str] = {}  # by step, so that a later success clears an earlier failure
         self._analysis: beamline_analysis.Analysis | None = None  # until it has a frame
@@ -82,6 +84,9 @@ class StackAnalysis:
         if self.snapshot is None or _SOLVE in self.problems:
             raise RuntimeError(next(iter(self.problems.values()), "no frame has been analysed"))
         return beamline_analysis.advise(self.snapshot, candidates_ev, remaining)
+
+    def bad_frames(self) -> list[FrameKey]:
+        return self.review.bad_frames(self.snapshot.signal if self.snapshot else None)
 
     def drift_um(self) -> tuple[float, float]:
         """Return the (y, x) place of the specimen in the newest frame, relative to the first."""

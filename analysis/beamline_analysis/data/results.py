@@ -13,7 +13,9 @@ from .maps import Map
 class Caveat:
     """A reason not to trust a map: a code for programs and a plain sentence for people."""
 
-    code: Literal["too-few-energies", "indistinguishable", "missing-phase", "thick", "offset", "i0", "unconverged"]
+    code: Literal[
+        "bad-frame", "too-few-energies", "indistinguishable", "missing-phase", "thick", "offset", "i0", "unconverged"
+    ]
     message: str
 
 

@@ -53,7 +53,10 @@ class Pipeline:
         subset = PixelSubset.of(digests) if planes and masked < 1 else None
         stack = Prepared(energy_ev, planes, parts, subset, source.counts_photons, source.mean_channels, is_final)
         outputs = self._run(stack, Blocks(final) if final else self._live_blocks)
-        caveats = *source.incident.caveats, *_too_thick(subset, source.signal, self._options)
+        caveats = (
+            *dict.fromkeys(self._partial.caveats + self._whole.caveats),
+            *_too_thick(subset, source.signal, self._options),
+        )
         return Snapshot(
             energy_ev=energy_ev,
             images=tuple(plane.image for plane in planes),

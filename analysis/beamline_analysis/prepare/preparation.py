@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from ..data import AnalysisOptions, Array, Floats, Frame, FrameKey, InputError, Signal, Stack
+from ..data import AnalysisOptions, Array, Caveat, Floats, Frame, FrameKey, InputError, Signal, Stack
 from ..registration import DriftTracker, noise_factor, register, shift_image
 from ..solver.compiled import map_threads
 from ..solver.normal_equations import NoiseLaw
@@ -16,6 +16,7 @@ from ._defects import MIN_LEVEL_RATIO, find_defects
 from ._thumbnail import Thumbnail
 from .incident import IncidentBeam
 from .planes import Exposure, LazyImage, Plane
+from .screening import Sieve
 from .signal_kind import infer_signal
 
 Shift = tuple[float, float]
@@ -41,7 +42,13 @@ class Preparation:
         self._tracked_as: Signal | None = None
         self._planes: dict[tuple[tuple[Exposure, ...], NoiseLaw], Plane] = {}
         self._defects: tuple[int, ...] | None = None
+        self._sieve = Sieve(options)
         self.incident = IncidentBeam(options.i0)
+
+    @property
+    def caveats(self) -> tuple[Caveat, ...]:
+        """What the user should know of the latest planes."""
+        return *self._sieve.caveats, *self.incident.caveats
 
     def check(self, frame: Frame) -> None:
         """Refuse a frame that lacks what the options need."""
@@ -55,10 +62,10 @@ class Preparation:
         A stack in which no shift reaches `least_drift_px` is left as it is.
         """
         self.check(frames[0])
-        known, saturation = self._thumbnails, self._options.saturation
-        self._thumbnails = {frame: known.get(frame) or Thumbnail.of(frame, saturation) for frame in frames}
+        signal = self.signal = self._signal_of(frames)
+        frames = self._sieve.good(frames, signal)
+        self._thumbnails = {frame: self._thumbnail(frame) for frame in frames}
         thumbnails = list(self._thumbnails.values())
-        signal = self.signal = self._options.signal or _signal_of(frames, thumbnails)
         self.counts_photons = all(small.whole and frame.flat is None for frame, small in self._thumbnails.items())
         shifts = self._shifts(frames, signal, final)
         if np.abs(shifts).max() < least_drift_px:
@@ -86,6 +93,19 @@ class Preparation:
                 image = shift_image(np.asarray(channel, np.float32), exposure.shift_px)
                 sums[name] = sums.get(name, 0) + np.array([np.nan_to_num(image), np.isfinite(image)])
         return {name: total / count.clip(1) for name, (total, count) in sums.items()}
+
+    def _thumbnail(self, frame: Frame) -> Thumbnail:
+        if frame not in self._thumbnails:
+            self._thumbnails[frame] = Thumbnail.of(frame, self._options.saturation)
+        return self._thumbnails[frame]
+
+    def _signal_of(self, frames: list[Frame]) -> Signal:
+        """Return what the options or the frames say that these hold, or else what their data makes plain."""
+        if (named := self._options.signal or frames[0].signal) or frames[0].flat is not None:
+            return named or "transmission"
+        frames = self._sieve.good(frames, None)
+        images = np.array([small.readings / small.own_i0 for small in map(self._thumbnail, frames)])
+        return infer_signal(Stack(np.array([frame.energy_ev for frame in frames]), images))
 
     def _plane(self, exposures: tuple[Exposure, ...], law: NoiseLaw) -> Plane:
         data = exposures[0].frame.data
@@ -134,14 +154,6 @@ class _DriftImages(Sequence[Floats]):
         if self._channel is None:
             return absorbance(frame, self._conversion)
         return np.asarray(frame.channels[self._channel], np.float32)
-
-
-def _signal_of(frames: list[Frame], thumbnails: list[Thumbnail]) -> Signal:
-    """Return what the frames say that they hold, or else what their data makes plain."""
-    if frames[0].signal or frames[0].flat is not None:
-        return frames[0].signal or "transmission"
-    images = np.array([thumbnail.readings / thumbnail.own_i0 for thumbnail in thumbnails])
-    return infer_signal(Stack(np.array([frame.energy_ev for frame in frames]), images))
 
 
 def _noise_law(thumbnails: list[Thumbnail], signal: Signal) -> NoiseLaw:

@@ -19,6 +19,7 @@ from ..imaging.shot import Fields, survey_grid
 from ..sums import name_images
 from .acquisition import Acquisition
 from .advice import Choice, decide, spread
+from .retakes import Retakes
 
 ADVICE_TIMEOUT_S = 60.0
 _N_FIRST = 4  # A pre-edge and a post-edge energy, and two between, before there is anything to advise on.
@@ -103,16 +104,21 @@ def run_stack(
     # The budget counts every frame but the partial ones of the opening.
     budget = len(planned_ev) + sum(request.region is not None for request in opening)
     whole_ev, partial_ev = dict(progress.frames), dict(progress.partial_frames)
+    retakes = Retakes(run)
 
     def take(request: Request, number: int | None = None) -> MsgGenerator[None]:
         taken_ev = whole_ev if request.region is None else partial_ev
         if (number := _first_free(taken_ev) if number is None else number) not in taken_ev:
             yield from run.frame(number, request.energy_ev, request.region)
             taken_ev[number] = request.energy_ev
+            retakes.note(number, request)
 
     def loop() -> MsgGenerator[None]:
+        for number, earlier in (*enumerate(opening), *((n, Request(ev)) for n, ev in whole_ev.items())):
+            retakes.note(number, earlier)  # a resumed run may retake the frames of the runs before it
         for number, known in enumerate(opening):
             yield from take(known, number)
+        yield from retakes.mend()
         while (left := budget - len(whole_ev) - len(partial_ev)) > 0:
             assert advisor is not None
             choice = Choice(candidates_ev, planned_ev, list(whole_ev.values()), left, setup.stub.takes_regions)
@@ -125,6 +131,7 @@ def run_stack(
             exposures = round(request.dwell_s / fields.dwell_s) if request.dwell_s and fields.dwell_s else 1
             for _ in range(min(max(exposures, 1), left)):
                 yield from take(request)
+            yield from retakes.mend()
 
     arguments = {
         "detectors": [name_of(detector) for detector in run.detectors],
