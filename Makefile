@@ -42,5 +42,5 @@ bench: .venv-peers/installed
 	$(PYTHON) -m venv $*
 	$*/bin/python -m pip install --quiet --constraint constraints.txt uv
 	$*/bin/uv pip install --quiet --compile-bytecode --python $*/bin/python --constraint constraints.txt \
-		--editable '.[mpis,dask]' $(GROUPS)
+		--editable '.[mpis,dask,zeiss]' $(GROUPS)
 	touch $@

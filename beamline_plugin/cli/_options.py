@@ -111,7 +111,7 @@ class StackFiles:
 
     stack_energies: Annotated[Path | None, Option(metavar="FILE", help="One energy for each frame of the file.")] = None
     channel: Annotated[
-        list[str] | None, Option(metavar="NAME=FILE", help="Another image of the field, such as XRF. Repeatable.")
+        list[str] | None, Option(metavar="NAME=FILE", help="Another image or stack of the field. Repeatable.")
     ] = None
     detector: Annotated[str | None, Option(metavar="NAME|N", help="Which of the file's channels is the signal.")] = None
     region: Annotated[str | None, Option(metavar="NAME|N", help="Which of the file's scanned regions.")] = None
@@ -127,7 +127,9 @@ class StackFiles:
         size_bytes = np.prod(stack.data.shape) * stack.data.dtype.itemsize
         if not (isinstance(stack.data, np.ndarray) or on_disk or size_bytes > IN_MEMORY_BYTES):
             stack = formats.read_stack(path, self.stack_energies, channel=detector, region=region)
-        stack = replace(stack, channels={**stack.channels, **self.channels()}, signal=signal or stack.signal)
+        stack = replace(
+            stack, channels={**stack.channels, **self.channels(stack.energy_ev)}, signal=signal or stack.signal
+        )
         if stack.signal:
             return stack
         signal = infer_signal(stack)
@@ -143,9 +145,9 @@ class StackFiles:
     def files(self) -> list[Path]:
         return [*filter(None, [self.stack_energies]), *self.channel_files().values()]
 
-    def channels(self) -> "dict[str, data.Array]":
-
-        return {name: formats.read_image(file) for name, file in self.channel_files().items()}
+    def channels(self, energy_ev: Any = None) -> "dict[str, data.Array]":
+        """Read the channels. One may be a stack itself, if the `energy_ev` of a stack file are given."""
+        return {name: formats.read_channel(file, energy_ev) for name, file in self.channel_files().items()}
 
     def channel_files(self) -> dict[str, Path]:
         pairs = [text.partition("=")[::2] for text in self.channel or ()]

@@ -48,7 +48,7 @@ class BeamlineChoice(StackFiles):
         from ..simulated import simulated_beamline
 
         if self.replay and self.image == "camera":
-            raise InputError("--image camera needs flat and dark frames, which a replay lacks; choose another")
+            raise InputError("--image camera needs a specimen to move aside, which a replay lacks; choose another")
         stack = self.replay and self.read(self.replay, signal)
         faults = _faults(self.fault or [])
         sim = beamline_sim.SimBeamline(stack or self.sim or "", faults=faults, speed=self.speed, seed=seed)

@@ -108,7 +108,7 @@ class CameraDetector(_Detector):
     def trigger(self) -> Done:
         sim = self._sim
         if not isinstance(sim.source, Simulated):
-            raise InputError("a replayed stack has no flat or dark images; use its scanning detector")
+            raise InputError("a replayed specimen cannot be moved aside for a flat; use the scanning detector")
         rows, columns = map(np.arange, sim.shape)
         self._values = {SIGNAL: sim.source.photograph(sim.view(rows, columns, 0.0))}
         return sim.clock.set(self.image_hints["dwell_s"] + sim.readout_s)

@@ -153,6 +153,7 @@ class Replayed:
     def __init__(self, stack: Stack) -> None:
         self._stack = stack
         self.energy_ev = np.unique(stack.energy_ev)
+        self._camera = {key: images for key in ("flat", "dark") if (images := getattr(stack, key)) is not None}
         self.hints = _hints(
             tuple(stack.data.shape[1:]),
             stack.i0 is not None,
@@ -160,6 +161,7 @@ class Replayed:
             signal=stack.signal,
             pixel_um=stack.pixel_um,
             dwell_s=stack.dwell_s,
+            **{f"{key}_key": key for key in self._camera},
         )
 
     def index(self, energy_ev: float) -> int:
@@ -170,15 +172,15 @@ class Replayed:
         return index
 
     def measure(self, view: View) -> dict[str, Array]:
-        """Return the pixels asked for."""
+        """Return the pixels asked for, with those of the stack's flat and dark images."""
         stack, index = self._stack, self.index(view.energy_ev)
         pixels = _nearest(view, self.hints["shape"])
         images = {SIGNAL: np.asarray(stack.data[index])[pixels]}
         if stack.i0 is not None:
             images[I0] = np.broadcast_to(np.asarray(stack.i0[index], dtype=float), self.hints["shape"])[pixels]
-        for name, channel in stack.channels.items():
-            image = channel if channel.ndim == 2 else channel[index]
-            images[self.hints["channel_keys"][name]] = np.asarray(image)[pixels]
+        channels = {self.hints["channel_keys"][name]: channel for name, channel in stack.channels.items()}
+        for key, others in (channels | self._camera).items():
+            images[key] = np.asarray(others if others.ndim == 2 else others[index])[pixels]
         return images
 
 

@@ -173,3 +173,16 @@ def test_an_unknown_export_writes_nothing(tmp_path):
     with pytest.raises(InputError, match="cannot export 'jpeg'; choose from nxstxm"):
         export(full_snapshot(), tmp_path, ["tiff", "jpeg"])
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("kind", "group"), [("nxstxm", "entry1/absorbance"), ("exchange", "exchange")])
+def test_hdf5_exports_hold_the_common_field_and_no_nan(tmp_path, kind, group):
+    snapshot = full_snapshot(shape=(5, 6, 9))
+    images = np.array(snapshot.images)
+    images[1, :1] = images[2, :, -2:] = images[3, 3, 4] = images[4, 1:] = np.nan  # Drift, a dead pixel and an abort.
+    path, _ = export(replace(snapshot, images=list(images), shift_px=np.zeros((5, 2))), tmp_path, [kind])
+    with h5py.File(path) as file:
+        assert np.isfinite(file[group]["data"]).all()
+        assert file[group].get("sample_y", file[group].get("y"))[0] == 0.2
+        assert file[group].parent["process"].attrs["left_out_ev"] == snapshot.energy_ev[4]
+    np.testing.assert_array_equal(read_stack(path).data, images[:4, 1:, :-2])

@@ -31,6 +31,8 @@ class Stack:
         Other images of the same field.
     notes : tuple of str
         What was done on reading, for the user.
+    flat, dark : (y, x) or (energy, y, x) array, optional
+        A camera's images without the specimen and without the beam.
     """
 
     energy_ev: Floats
@@ -42,6 +44,8 @@ class Stack:
     ring_current_ma: Floats | None = None
     channels: Mapping[str, Array] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    flat: Array | None = None
+    dark: Array | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "energy_ev", np.array(self.energy_ev, dtype=float))
@@ -50,7 +54,8 @@ class Stack:
             raise InputError(f"a stack has the axes (energy, y, x), but this one has shape {shape}")
         if self.energy_ev.shape != shape[:1]:
             raise InputError(f"stack has {shape[0]} frames but {self.energy_ev.size} energies; give one per frame")
-        check_channels(self.channels, shape[1:], shape)
+        camera = {name: images for name in ("flat", "dark") if (images := getattr(self, name)) is not None}
+        check_channels({**self.channels, **camera}, shape[1:], shape)
 
     def frames(self) -> Iterator[Frame]:
         """Yield the images as frames."""
@@ -62,7 +67,13 @@ class Stack:
                 self.data[index],
                 signal=self.signal,
                 i0=None if self.i0 is None else self.i0[index],
+                flat=None if self.flat is None else _at(self.flat, index),
+                dark=None if self.dark is None else _at(self.dark, index),
                 dwell_s=self.dwell_s,
                 pixel_um=self.pixel_um,
-                channels={name: image if image.ndim == 2 else image[index] for name, image in self.channels.items()},
+                channels={name: _at(images, index) for name, images in self.channels.items()},
             )
+
+
+def _at(images: Array, index: int) -> Array:
+    return images if images.ndim == 2 else images[index]

@@ -3,10 +3,11 @@ from .results._exports import export as export
 from .results._result import read_result as read_result
 from .results._result import write_result as write_result
 from .spectra._energies import read_energies as read_energies
-from .spectra._energies import read_i0 as read_i0
 from .spectra._energies import write_energies as write_energies
 from .spectra._libraries import read_library as read_library
+from .stacks._i0 import read_i0 as read_i0
 from .stacks._open import open_stack as open_stack
+from .stacks._open import read_channel as read_channel
 from .stacks._open import read_stack as read_stack
 from .stacks._tiff import read_image as read_image
 from .stacks._tiff import write_tiff as write_tiff

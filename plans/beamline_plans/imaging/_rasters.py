@@ -69,7 +69,8 @@ class Raster(ImageStub):
     def take(self, shot: Shot) -> MsgGenerator[Image]:
         y_um, x_um = self.grid.positions_um(shot.region)
         stack = shot.stack
-        wanted = [key for key in (stack.image_key, stack.i0_key, *stack.channel_keys.values()) if key]
+        named = (stack.image_key, stack.i0_key, stack.flat_key, stack.dark_key, *stack.channel_keys.values())
+        wanted = [key for key in named if key]
         images = {key: np.full((y_um.size, x_um.size), np.nan, np.float32) for key in wanted}
         for row, position_um in enumerate(y_um + shot.offset_um[0]):
             if shot.faults:  # The beam has gone, so the rest would be wasted.

@@ -1,6 +1,8 @@
 """What every reader shares: the size limits, and errors that name the file."""
 
+import json
 import math
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +18,19 @@ MAX_FRAMES = 20_000
 MAX_SIDE = 50_000
 MAX_MEMORY_BYTES = 16_000_000_000
 MAX_DISK_BYTES = 4_000_000_000_000
+
+# What the libraries' errors mean. Only one that says so is called truncated.
+_CAUSES = {
+    r"truncated file|EOFError": "is truncated; copy it again",
+    r"file signature not found": "is not an HDF5 file; give a {kind} file",
+    r"not a TIFF file": "is not a TIFF file; give a {kind} file",
+    r"unable to lock file|already open for write": "is held by a program that writes it, or never closed it; "
+    "wait for that to end, or run h5clear -s on a copy",
+    r"required filter|plugin|can't open directory": "is compressed with a filter that HDF5 lacks here; "
+    "set HDF5_PLUGIN_PATH to the filters of the hdf5plugin package",
+    r"external (file|link)|can't open file": "links to a file that is missing; copy the files that were beside it",
+    r"object '(.+)' doesn't exist|KeyError: '(.+)'$": "has no {name!r}, which its format needs; save it again",
+}
 
 
 class FileError(InputError):
@@ -36,8 +51,19 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     except (PermissionError, IsADirectoryError) as error:
         raise FileError(f"{path}: {error.strerror}; give a readable {kind} file") from None
     except Exception as error:  # On a damaged file, the parsing libraries raise nearly every built-in type.
-        cause = " ".join(f"{type(error).__name__}: {error}".split())[:160]
-        raise FileError(f"{path}: truncated, damaged or not a valid {kind} ({cause}); copy or save it again") from error
+        raise FileError(f"{path}: {_cause(path, error, kind)}") from error
+
+
+def _cause(path: Path, error: Exception, kind: str) -> str:
+    if path.is_file() and not path.stat().st_size:
+        return "is empty; copy it again"
+    if isinstance(error, json.JSONDecodeError) and not error.doc.rstrip().endswith("}"):
+        return "is truncated; copy it again"
+    said = " ".join(f"{type(error).__name__}: {error}".split())
+    for pattern, cause in _CAUSES.items():
+        if found := re.search(pattern, said):
+            return cause.format(kind=kind, name=found[found.lastindex or 0])
+    return f"is damaged or not a valid {kind} ({said[:160]}); copy or save it again"
 
 
 def read_text(path: Path) -> str:

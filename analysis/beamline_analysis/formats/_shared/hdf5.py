@@ -1,5 +1,6 @@
-"""What the HDF5 formats share, and plain HDF5 files or Zarr folders that hold one 3-D array."""
+"""What the HDF5 formats share."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, cast, get_args
 
@@ -8,8 +9,9 @@ import numpy as np
 
 from ...data import Array, Floats, Signal
 from .guard import MAX_MEMORY_BYTES, MAX_TEXT_BYTES, check_size
-from .units import to_ev, um_per
+from .units import to_ev
 
+SUFFIXES = (".h5", ".hdf", ".hdf5", ".nxs", ".stxm")
 SIGNAL_ATTRIBUTE = "signal_kind"
 
 
@@ -46,10 +48,13 @@ def energies(dataset: Any) -> Floats:
     return to_ev(vector(dataset), units(dataset))
 
 
-def positions(dataset: Any) -> Floats | None:
-    """Read positions in um, which is also what they are in without a unit."""
-    scale = None if dataset is None else um_per(units(dataset) or "um")
-    return None if scale is None else vector(dataset) * scale
+def datasets(group: h5py.Group) -> dict[str, h5py.Dataset]:
+    return {name: member for name, member in group.items() if isinstance(member, h5py.Dataset)}
+
+
+def axes(holder: Any) -> list[str]:
+    """Return the names in an ``axes`` attribute, which is a list, or one string with colons or commas."""
+    return re.findall(r"[^:,\[\]\s][^:,\[\]]*", ":".join(texts(holder.attrs.get("axes", ""))))
 
 
 def stated_signal(dataset: Any) -> Signal | None:
@@ -84,8 +89,12 @@ def add_images(group: h5py.Group, images: Iterable[Array], shape: tuple[int, ...
 
 
 def add_positions(
-    group: h5py.Group, names: Sequence[str], shape: Sequence[int], pixel_um: tuple[float, float] | None
+    group: h5py.Group,
+    names: Sequence[str],
+    shape: Sequence[int],
+    pixel_um: tuple[float, float] | None,
+    first: Sequence[int] = (0, 0),
 ) -> None:
-    """Create the y and x axes, in um if the pixel size is known."""
-    for name, size, pitch in zip(names, shape, pixel_um or (1.0, 1.0), strict=True):
-        add(group, name, np.arange(size) * pitch, "um" if pixel_um else "pixel")
+    """Create the y and x axes, in um if the pixel size is known, from the `first` row and column on."""
+    for name, start, size, pitch in zip(names, first, shape, pixel_um or (1.0, 1.0), strict=True):
+        add(group, name, np.arange(start, start + size) * pitch, "um" if pixel_um else "pixel")

@@ -1,4 +1,4 @@
-"""Files' units, converted to eV and um."""
+"""Files' units, converted to eV, um and s."""
 
 import re
 
@@ -40,3 +40,9 @@ def um_per(unit: str) -> float | None:
     """Return the length of a unit in um, or None if it is not a length."""
     length = re.fullmatch(r"(.*?)(m|meters?|metres?|(?<=micro)ns?)", unit.strip().lower())
     return _UM_PER_PREFIX.get(length[1]) if length else None
+
+
+def s_per(unit: str) -> float | None:
+    """Return the length of a unit in s, or None if it is not a time."""
+    time = re.fullmatch(r"(.*?)(s|secs?|seconds?)", unit.strip().lower())
+    return _UM_PER_PREFIX[time[1]] / 1e6 if time and time[1] in _UM_PER_PREFIX else None

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -13,10 +13,7 @@ import h5py
 
 from ...data import AnalysisOptions
 from .._shared import hdf5
-from ..spectra._energies import energy_list_beside
-from ..stacks import _ncb as ncb
-from ..stacks import _sdf as sdf
-from ..stacks._arrays import is_zarr
+from ..stacks._readers import files_read
 
 PROGRAM = "beamline-plugin"
 
@@ -46,7 +43,7 @@ class Provenance:
     @classmethod
     def now(cls, options: AnalysisOptions, uid: str | None = None, inputs: Iterable[str | Path] = ()) -> Self:
         """Describe an analysis by this version, of the files and folders in `inputs`."""
-        files = dict.fromkeys(file.resolve() for path in inputs for file in _files_of(Path(path)))
+        files = dict.fromkeys(file.resolve() for path in inputs for file in files_read(Path(path)))
         return cls(version(PROGRAM), uid, options, {str(file): _checksum(file) for file in files}, datetime.now(UTC))
 
     @classmethod
@@ -81,19 +78,6 @@ class Provenance:
         """Return the record, without its time, as JSON text."""
         record = {"program": PROGRAM, "version": self.version, "uid": self.uid, "options": self.options.to_json()}
         return json.dumps({**record, "input_sha256": dict(self.inputs)}, indent=2) + "\n"
-
-
-def _files_of(path: Path) -> Iterator[Path]:
-    if path.is_dir():  # Only Zarr is read from subfolders. Others may hold anything, such as a catalog.
-        yield from sorted(file for file in path.glob("**/*" if is_zarr(path) else "*") if file.is_file())
-    else:
-        yield path
-    if path.suffix.lower() == ".hdr":
-        yield from sdf.image_files(path)
-    elif path.suffix.lower() == ".ncb":
-        yield ncb.description_file(path)
-    elif energy_list_beside(path).is_file():
-        yield energy_list_beside(path)
 
 
 def _checksum(path: Path) -> str:

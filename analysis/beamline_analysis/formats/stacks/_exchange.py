@@ -1,5 +1,6 @@
-"""Data Exchange, as MANTiS writes it: ``/exchange/data`` with the axes (x, y, energy)."""
+"""Data Exchange: ``/exchange/data``, which MANTiS writes with the axes (x, y, energy)."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -7,39 +8,28 @@ import numpy as np
 
 from ...data import Floats, InputError
 from .._shared import hdf5
-from .._shared.disk import DiskStack
 from .._shared.units import to_ev
-from ._contents import Contents
+from ._contents import Contents, Images
+from ._cube import by_role, read_cube, role_of
 
 _WHITE = "spectromicroscopy/normalization/white_spectrum"
+_X_Y_ENERGY = (2, 1, 0)
 
 
 def read_exchange(path: Path, file: h5py.File) -> Contents:
     """Read a stack, with its white spectrum as I0 if that is a measurement of this beam."""
-    group = file["exchange"]
-    stored = group["data"]
-    if "energy" not in group or stored.ndim != 3:
-        raise InputError(f"holds data of shape {stored.shape} that is not an energy stack; give one image per energy")
-    listed = hdf5.text(stored.attrs.get("axes", "")).lower().split(":")
-    order = listed if sorted(listed) == ["energy", "x", "y"] else ["x", "y", "energy"]
-    data = DiskStack.of(path, stored, tuple(map(order.index, ("energy", "y", "x"))))
-    energy_ev = hdf5.energies(group["energy"])
-    if energy_ev.size != len(data):
-        raise InputError(f"has {len(data)} frames along {':'.join(order)} but {energy_ev.size} energies; save it again")
-    i0 = _white_spectrum(file, energy_ev, data) if _WHITE in file else None
-    ignored = _WHITE in file and i0 is None
-    return Contents(
-        data,
-        energy_ev,
-        hdf5.stated_signal(stored),
-        y_um=hdf5.positions(group.get("y")),
-        x_um=hdf5.positions(group.get("x")),
-        i0=i0,
-        notes=("Ignored the file's white spectrum, which is a dummy or does not match the images.",) * ignored,
-    )
+    stored, parts = file["exchange/data"], by_role(hdf5.datasets(file["exchange"]))
+    if "energy" not in parts:
+        raise InputError("has no exchange/energy, so it is not an energy stack; give one image per energy")
+    contents = read_cube(path, stored, parts, [role_of(name) for name in hdf5.axes(stored)], _X_Y_ENERGY)
+    if _WHITE not in file:
+        return contents
+    if (i0 := _white_spectrum(file, hdf5.energies(parts["energy"]), contents.data)) is None:
+        return contents.noting("Ignored the file's white spectrum, which is a dummy or does not match the images.")
+    return replace(contents, i0=i0)
 
 
-def _white_spectrum(file: h5py.File, energy_ev: Floats, data: DiskStack) -> Floats | None:
+def _white_spectrum(file: h5py.File, energy_ev: Floats, data: Images) -> Floats | None:
     white = hdf5.vector(file[_WHITE])
     white_ev = hdf5.vector(file[f"{_WHITE}_energy"]) if f"{_WHITE}_energy" in file else energy_ev
     if white.size != white_ev.size or not (white.size and np.all(white > 0) and np.all(white_ev > 0) and np.ptp(white)):

@@ -7,6 +7,7 @@ import numpy as np
 from ...data import InputError
 from .._shared.guard import check_stack, read_text
 from .._shared.units import to_ev
+from ._choice import Quantity
 from ._contents import Contents
 
 
@@ -17,7 +18,8 @@ def read_ncb(path: Path) -> Contents:
     shape, dtype = (n_frames, height, width), np.dtype("<f4" if scale < 0 else "<i2")
     check_stack(shape, np.float32)
     if (size := path.stat().st_size) != (expected := n_frames * height * width * dtype.itemsize):
-        raise InputError(f"has {size} bytes but its .dat file describes {expected}; is it truncated?")
+        cause = "it is truncated" if size < expected else "they belong to different stacks"
+        raise InputError(f"has {size} bytes but its .dat file describes {expected}, so {cause}; copy both again")
     if scale == 0 or not np.isfinite(scale):
         raise InputError(f"its .dat file gives the scale {scale:g}; save the stack again")
     data = np.fromfile(path, dtype).reshape(shape).astype(np.float32, copy=False)
@@ -28,9 +30,9 @@ def read_ncb(path: Path) -> Contents:
     return Contents(
         data,
         to_ev([float(line[0]) for line in lines[4 : 4 + n_frames]]),
-        y_um=np.linspace(float(lines[2][0]), float(lines[2][1]), height),
-        x_um=np.linspace(float(lines[1][0]), float(lines[1][1]), width),
-        dwell_s=np.array([float(frame[-1]) for frame in frames]) / 1000 if has_dwell else None,
+        y=Quantity(np.linspace(float(lines[2][0]), float(lines[2][1]), height), "um"),
+        x=Quantity(np.linspace(float(lines[1][0]), float(lines[1][1]), width), "um"),
+        dwell=Quantity(np.array([float(frame[-1]) for frame in frames]), "ms") if has_dwell else None,
     )
 
 

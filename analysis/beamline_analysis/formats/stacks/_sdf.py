@@ -9,56 +9,55 @@ import numpy as np
 
 from ...data import Array, Floats, InputError
 from .._shared.guard import check_size, check_stack, read_text, reading
-from .._shared.units import to_ev, um_per
-from ._contents import I0_CHANNEL, RING_CHANNEL, Contents, first_detector, index_of, say_choice
+from .._shared.units import to_ev
+from ._choice import Choice, Quantity, choose
+from ._contents import I0_CHANNEL, RING_CHANNEL, Contents, first_detector
+from ._names import files_of
 from ._xim import read_xim
 
 _TOKEN = re.compile(r'"[^"]*"|[{}()=]|[^\s{}()=;,"]+')
 
 
-def headers(path: Path) -> list[Path]:
-    """Return the headers that a file or a folder stands for."""
-    return [file for file in (path.glob("[!.]*") if path.is_dir() else [path]) if file.suffix.lower() == ".hdr"]
-
-
-def read_header(path: Path, channel: str | int | None, region: str | int | None) -> Contents:
+def read_header(path: Path, channel: Choice, region: Choice) -> Contents:
     """Read the stack of a header, or of the one header in a folder."""
-    if len(found := headers(path)) > 1:
+    if len(found := files_of(path, [".hdr"])) > 1:
         raise InputError(f"holds {len(found)} .hdr files; give one of them")
     with reading(found[0], "STXM header"):
         return read_sdf(found[0], channel, region)
 
 
-def read_sdf(path: Path, channel: str | int | None, region: str | int | None) -> Contents:
+def read_sdf(path: Path, channel: Choice, region: Choice) -> Contents:
     """Read one region of an image stack. Frames that an aborted scan never took are left out."""
-    header = _structure(iter([*_TOKEN.findall(read_text(path)), "}"]))
-    if "ScanDefinition" not in header:
-        raise InputError("has no ScanDefinition, so it is not an STXM header; give the stack's .hdr file")
+    header, names = _parse(path)
     definition = header["ScanDefinition"]
     if "Image Scan" not in definition["Type"] or "Stack" not in definition["Flags"]:
         raise InputError(f"is a {definition['Type']} ({definition['Flags']}), not an image stack; give a stack")
     regions = [str(index) for index in range(len(definition["Regions"]))]
-    place = index_of(regions, region, "region")
-    names = [entry["Name"] for entry in definition.get("Channels") or header["Channels"]]
-    chosen = index_of(names, channel, "channel", first_detector(names))
-    y_um, x_um = (_positions(definition["Regions"][place][axis]) for axis in ("QAxis", "PAxis"))
+    place, on_region = choose(regions, region, "region", regions[:1])
+    name, on_channel = choose(names, channel, "channel", first_detector(names))
+    chosen, area = names.index(name), definition["Regions"][int(place)]
+    y, x = (Quantity(np.array(area[axis]["Points"], float), area[axis].get("Unit", "")) for axis in ("QAxis", "PAxis"))
     energy_ev = to_ev(definition["StackAxis"]["Points"], definition["StackAxis"].get("Unit", ""))
-    check_stack((energy_ev.size, y_um.size, x_um.size), np.float32)
+    shape = y.values.size, x.values.size
+    check_stack((energy_ev.size, *shape), np.float32)
 
-    on_disk = {file.name.lower(): file for file in image_files(path)}
-    suffix = f"{place if len(regions) > 1 else ''}.xim"
-    expected = [[f"{path.stem}_{chr(97 + c)}{n:03d}{suffix}" for n in range(energy_ev.size)] for c in range(len(names))]
-    taken = [n for n, name in enumerate(expected[chosen]) if name.lower() in on_disk]
-    if not taken:
-        raise InputError(f"has no images such as {expected[chosen][0]} beside it; copy the whole folder")
-    check_size((len(names), len(taken), y_um.size, x_um.size), np.float32)
+    ending = f"{place if len(regions) > 1 else ''}.xim"
+    numbered = re.compile(rf"_([a-z])(\d{{3}}|[1-9]\d{{3,}}){re.escape(ending)}")
+    matches = ((numbered.fullmatch(file.name[len(path.stem) :].lower()), file) for file in data_files(path))
+    files = {(ord(match[1]) - ord("a"), int(match[2])): file for match, file in matches if match}
+    if not (on_disk := sorted(number for index, number in files if index == chosen)):
+        example = f"{path.stem}_{chr(ord('a') + chosen)}000{ending}"
+        raise InputError(f"has no images such as {example} beside it; copy the whole folder")
+    points = _points_of(on_disk, header, place, energy_ev)
+    numbers, taken = list(points), list(points.values())
+    check_size((len(names), len(taken), *shape), np.float32)
     images = {
-        index: _read_images([on_disk[files[n].lower()] for n in taken], y_um.size, x_um.size)
-        for index, files in enumerate(expected)
-        if all(files[n].lower() in on_disk for n in taken)
+        index: _read_images([files[index, number] for number in numbers], *shape)
+        for index in range(len(names))
+        if all((index, number) in files for number in numbers)
     }
     data = images.pop(chosen)
-    notes = [*say_choice(regions, place, "region"), *say_choice(names, chosen, "channel")]
+    notes = [*on_region, *on_channel]
     if len(taken) < energy_ev.size:
         notes.append(f"Only {len(taken)} of the header's {energy_ev.size} frames exist; left the others out.")
     if partial := [name for index, name in enumerate(names) if index != chosen and index not in images]:
@@ -70,19 +69,57 @@ def read_sdf(path: Path, channel: str | int | None, region: str | int | None) ->
     return Contents(
         data,
         energy_ev[taken],
-        y_um=y_um,
-        x_um=x_um,
-        dwell_s=_dwell_ms(header, energy_ev.size)[taken] / 1000,
+        y=y,
+        x=x,
+        dwell=Quantity(_dwell_ms(header, energy_ev.size)[taken], "ms"),
         i0=i0,
-        ring_current_ma=_logged_current(header, taken, place) if ring is None else np.nanmean(ring, (1, 2), float),
+        ring_current_ma=_logged_current(header, numbers, place) if ring is None else np.nanmean(ring, (1, 2), float),
         channels=channels,
         notes=tuple(notes),
     )
 
 
-def image_files(path: Path) -> list[Path]:
-    pattern = re.compile(rf"{re.escape(path.stem)}_[a-z]\d+\.xim", re.IGNORECASE)
+def point_scan(path: Path) -> tuple[Path, int]:
+    """Return the file that holds a point scan's spectrum, and the number of the detector among its channels."""
+    header, names = _parse(path)
+    if "Point" not in (kind := header["ScanDefinition"]["Type"]):
+        raise InputError(f"is a {kind}, not a point scan; give a point scan, or a table of energy and I0")
+    spectra = [file for file in data_files(path) if file.suffix.lower() == ".xsp"]
+    if not spectra:
+        raise InputError(f"has no {path.stem}_0.xsp beside it; copy both files")
+    if len(spectra) > 1:
+        raise InputError(f"has {len(spectra)} regions; give the empty one, of {', '.join(s.name for s in spectra)}")
+    return spectra[0], names.index(first_detector(names)[0])
+
+
+def data_files(path: Path) -> list[Path]:
+    """Return a header's images and spectra."""
+    pattern = re.compile(rf"{re.escape(path.stem)}(_[a-z]\d+\.xim|(_\d+)?\.xsp)", re.IGNORECASE)
     return sorted(file for file in path.parent.iterdir() if pattern.fullmatch(file.name))
+
+
+def _parse(path: Path) -> tuple[dict[str, Any], list[str]]:
+    """Return a header's fields and the names of its channels."""
+    if "ScanDefinition" not in (text := read_text(path)):
+        raise InputError("has no ScanDefinition, so it is not an STXM header; give the microscope's .hdr file")
+    header = _structure(iter([*_TOKEN.findall(text), "}"]))
+    return header, [entry["Name"] for entry in header["ScanDefinition"].get("Channels") or header["Channels"]]
+
+
+def _points_of(numbers: list[int], header: dict[str, Any], region: str, energy_ev: Floats) -> dict[int, int]:
+    """Return which of the header's energies each numbered image has. The numbers may start anywhere, and skip."""
+    logs = {int(found[1]): log for key, log in header.items() if (found := re.fullmatch(rf"Image(\d+)_{region}", key))}
+    if len(logs) == energy_ev.size:
+        points = {number: point for point, number in enumerate(sorted(logs))}
+    elif sorted(logs) != list(range(len(logs))) and all("Energy" in log for log in logs.values()):
+        points = {number: int(np.abs(energy_ev - float(log["Energy"])).argmin()) for number, log in logs.items()}
+    elif len(numbers) == energy_ev.size:
+        points = {number: point for point, number in enumerate(numbers)}
+    else:
+        points = {number: number for number in range(energy_ev.size)}
+    if not (found_points := {number: points[number] for number in numbers if number in points}):
+        raise InputError(f"lists other frames than the images {numbers[0]} to {numbers[-1]} beside it; copy its own")
+    return found_points
 
 
 def _structure(tokens: Iterator[str]) -> dict[str, Any]:
@@ -114,11 +151,6 @@ def _value(token: str, tokens: Iterator[str]) -> Any:
     return items[1:]  # A list starts with its length.
 
 
-def _positions(axis: dict[str, Any]) -> Floats:
-    scale: float = um_per(axis.get("Unit") or "um") or np.nan
-    return np.array(axis["Points"], dtype=np.float64) * scale
-
-
 def _take(channels: dict[str, Array], pattern: re.Pattern[str]) -> Array | None:
     return next((channels.pop(name) for name in list(channels) if pattern.fullmatch(name)), None)
 
@@ -131,7 +163,7 @@ def _dwell_ms(header: dict[str, Any], n_frames: int) -> Floats:
     return np.full(n_frames, float(header["ScanDefinition"].get("Dwell", 0)))
 
 
-def _logged_current(header: dict[str, Any], taken: list[int], region: int) -> Floats | None:
+def _logged_current(header: dict[str, Any], taken: list[int], region: str) -> Floats | None:
     """Return the ring current that is logged for each frame, either as Image000_0 or, from the second, as Image2."""
     logs = [header.get(f"Image{n:03d}_{region}") or (header.get(f"Image{n + 1}", {}) if n else header) for n in taken]
     current = np.array([log.get("StorageRingCurrent", "nan") for log in logs], dtype=float)
@@ -145,6 +177,7 @@ def _read_images(files: list[Path], height: int, width: int) -> Array:
             rows = read_xim(file, width)
             # Only the frame during which a scan was stopped may lack rows.
             if len(rows) > height or (len(rows) < height and (file != files[-1] or len(files) == 1)):
-                raise InputError(f"has {len(rows)} full rows but the header says {height}; is it truncated?")
+                cause = "it is truncated" if len(rows) < height else "it belongs to another scan"
+                raise InputError(f"has {len(rows)} full rows but the header says {height}, so {cause}; copy it again")
             image[: len(rows)] = rows
     return images

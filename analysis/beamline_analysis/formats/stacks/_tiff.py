@@ -1,28 +1,30 @@
 """TIFF: multi-page stacks, folders of images, and single maps."""
 
 import logging
+import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
+from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
 
-from ...data import Array, Floats, InputError, Signal
+from ...data import Array, InputError, Signal
 from .._shared.guard import check_stack, reading
 from .._shared.units import um_per
 from ..atomic import replacing
+from ._choice import Choice, choose
 from ._contents import Contents
+from ._names import files_of
 
 SUFFIXES = (".tif", ".tiff")
 
-_NUMBER = re.compile(r"(\d+(?:[.,p]\d+)?)")  # File names spell 7112.5 as 7112,5 and 7112p5 too.
 
-
-def read_tiff(path: Path) -> Contents:
-    """Read a file's pages, with the pixel size that ImageJ records."""
+def read_tiff(path: Path, channel: Choice = None) -> Contents:
+    """Read a file's pages, or one channel of a hyperstack, whose others become channels."""
     with _opened(path) as file:
         # A writer that appends pages leaves each as a series of its own.
         shapes = {series.shape for series in file.series}
@@ -30,9 +32,10 @@ def read_tiff(path: Path) -> Contents:
             raise InputError(f"holds images of {len(shapes)} sizes; give pages of one size")
         first = file.series[0]
         *outer, height, width = first.shape
-        if first.axes.endswith("S") or sum(size > 1 for size in (len(file.series), *outer)) > 1:
+        long = [axis for axis, size in zip("I" + first.axes, (len(file.series), *outer), strict=False) if size > 1]
+        if first.axes.endswith("S") or len(long) > 1 + ("C" in long):
             raise InputError(f"has the axes {first.axes}, {first.shape}; give one grey image per energy")
-        shape = (len(file.series) * max(outer, default=1), height, width)
+        shape = (len(file.series) * math.prod(outer), height, width)
         check_stack(shape, first.dtype)
         if (compression := first.keyframe.compression) not in tifffile.TIFF.DECOMPRESSORS:
             name = getattr(compression, "name", compression)
@@ -44,15 +47,16 @@ def read_tiff(path: Path) -> Contents:
                 raise InputError("has a curved ImageJ calibration; convert it to 32-bit in ImageJ and save it again")
             data = data.astype(np.float32) * described["c1"] + described["c0"]
         signal = described.get("signal") if described.get("signal") in get_args(Signal) else None
-        return Contents(data.reshape(shape), signal=signal, pixel_um=_pixel_um(file.pages.first, described))
+        layers = np.moveaxis(data, first.axes.index("C") - len(first.axes), 0) if len(long) == 2 else data[None]
+        names = _channel_names(file, len(layers))
+        channels = dict(zip(names, layers.reshape(len(names), -1, height, width), strict=True))
+        name, notes = choose(names, channel, "channel", ())
+        return Contents(channels.pop(name), signal=signal, pixel_um=_pixel_um(file), channels=channels, notes=notes)
 
 
 def read_tiff_folder(folder: Path) -> Contents:
     """Read a folder's images in the order of the numbers in their names, so that 2 comes before 10."""
-    files = [path for path in folder.iterdir() if path.suffix.lower() in SUFFIXES and not path.name.startswith(".")]
-    if not files:
-        raise InputError("holds no .hdr file and no TIFF images; give the stack's own file")
-    files.sort(key=lambda path: _words_and_numbers(path.stem))
+    files = files_of(folder, SUFFIXES)
     with reading(files[0], "TIFF image"):
         first = read_tiff(files[0])
     if len(files) == 1:
@@ -70,18 +74,6 @@ def read_tiff_folder(folder: Path) -> Contents:
     note = f"Read {len(files)} images in the order of their names, from {files[0].name} to {files[-1].name}."
     names = tuple(path.stem for path in files)
     return Contents(data, signal=first.signal, pixel_um=first.pixel_um, notes=(note,), image_names=names)
-
-
-def energies_as_named(names: Sequence[str], energy_ev: Floats) -> Floats | None:
-    """Return the energies in the order of the images, if their names hold the same ones in another order."""
-    rising_ev = np.sort(energy_ev)
-    for numbers in zip(*(_words_and_numbers(name)[1::2] for name in names), strict=False):
-        for named_ev in np.outer([1, 1000], np.array(numbers, dtype=float)):
-            # Names round the energy, so they settle the order only where they all differ.
-            if np.unique(named_ev).size == named_ev.size and np.abs(np.sort(named_ev) - rising_ev).max() <= 1:
-                paired_ev: Floats = rising_ev[named_ev.argsort().argsort()]
-                return None if np.array_equal(paired_ev, energy_ev) else paired_ev
-    return None
 
 
 def read_image(path: str | Path) -> Array:
@@ -131,12 +123,20 @@ def _opened(path: Path) -> Iterator[tifffile.TiffFile]:
         raise tifffile.TiffFileError(faults[0])
 
 
-def _pixel_um(page: tifffile.TiffPage, described: dict[str, Any]) -> tuple[float, float] | None:
-    unit = um_per(str(described.get("unit", "")))
-    per_x, per_y = page.resolution
-    return (float(f"{unit / per_y:.7g}"), float(f"{unit / per_x:.7g}")) if unit and per_x and per_y else None
+def _pixel_um(file: tifffile.TiffFile) -> tuple[float, float] | None:
+    """Return OME's pixel size or ImageJ's. Without either, the resolution is that of a printer."""
+    stated: list[tuple[str | float, str]]
+    if file.is_ome and (pixels := ElementTree.fromstring(file.ome_metadata or "").find(".//{*}Pixels")) is not None:
+        stated = [(pixels.get(f"PhysicalSize{axis}", 0), pixels.get(f"PhysicalSize{axis}Unit", "um")) for axis in "YX"]
+    else:
+        described, (per_x, per_y) = file.imagej_metadata or {}, file.pages.first.resolution
+        unit = str(described.get("unit", ""))
+        stated = [(per_y and 1 / per_y, str(described.get("yunit", unit))), (per_x and 1 / per_x, unit)]
+    y_um, x_um = (float(f"{float(size) * (um_per(unit) or 0):.7g}") for size, unit in stated)
+    return (y_um, x_um) if 0 < y_um < np.inf and 0 < x_um < np.inf else None
 
 
-def _words_and_numbers(name: str) -> list[str | float]:
-    parts = _NUMBER.split(name.lower())
-    return [float(re.sub("[,p]", ".", part)) if index % 2 else part for index, part in enumerate(parts)]
+def _channel_names(file: tifffile.TiffFile, count: int) -> list[str]:
+    described = ElementTree.fromstring(file.ome_metadata or "").iterfind(".//{*}Channel") if file.is_ome else ()
+    names = [channel.get("Name", "") for channel in described]
+    return names if len(set(names) - {""}) == len(names) == count else [str(index) for index in range(count)]
