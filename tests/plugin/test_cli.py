@@ -12,6 +12,7 @@ from beamline_analysis import analyze, read_library, read_stack
 from beamline_analysis.formats import read_result
 from benchmarks.validation._maker import write_replay
 from support import toy
+from support.scans import Style
 from support.twins import iron_twin, sixteen_ev
 
 COMMAND = [sys.executable, "-m", "beamline_plugin"]
@@ -52,6 +53,13 @@ def test_the_demo_matches_the_truth_and_its_uid_gives_the_same_result(cli, tmp_p
         for name in ("stack/energy", "stack/data", "stack/shift", "lcf/weights", "lcf/dominant", "nnma/maps"):
             np.testing.assert_array_equal(first["entry"][name], second["entry"][name])
     assert live["uid"] in cli("list")
+
+
+def test_the_columns_of_a_raw_scan_can_be_named(cli, files, tmp_path):
+    (tmp_path / "raw.dat").write_text(Style("# energy front back", "e i0 it", "").text())
+    took = "Took ln(front/back) as the absorption: raw."
+    assert took in cli("select", "raw.dat", "--columns", "ln(front/back)", "--method", "uniform")
+    assert took in cli("scan", "--sim", "fe", "--dry-run", "--references", "raw.dat", "--columns", "raw=ln(front/back)")
 
 
 def test_select_writes_the_energies_and_advises(cli, files, tmp_path):

@@ -14,7 +14,7 @@ _WHOLE_HEADERS = (
 )
 # Ways to number the labels. Each pattern finds a number and its label.
 _NUMBERED = (
-    r"^\W*col(?:umn)?[. ]?(\d+)(?:[ \t]*[:=]|[ \t])(.*?)(?: DOUBLE| FLOAT| INTEGER)?$",  # XDI and .fio.
+    r"^[^\w\n]*col(?:umn)?[. ]?(\d+)(?:[ \t]*[:=]|[ \t])(.*?)(?: DOUBLE| FLOAT| INTEGER)?$",  # XDI and .fio.
     r"(\d{1,2}|(?<!\S)\d{3})\) +(.+?)(?=\s*\d{1,2}\) |$)",  # 1) Mono Energy, in several columns of fixed width.
     r"(?<!\S)(\d+)_(.+?)(?=\s+\d+_|$)",  # 1_Energy (keV) 2_sec
 )
@@ -22,12 +22,14 @@ _MODES = {"1": "i0", "2": "it", "3": "if", "4": "tey"}  # Of the detectors in fo
 _MARKER = re.compile(r"\A\s*(#[LC] |[#%*!`]+( +#+)?|; )")
 _AXIS = re.compile(r"energ|angle|theta|\b(e|k?ev)\b", re.IGNORECASE)
 _UNIT = re.compile(r"[(\[]?k?ev[)\]]?", re.IGNORECASE)
+_PADDING = ' \t,;"'  # A spreadsheet pads each line to the table's width.
 _LONGEST_HEADER = 100_000  # Characters.
 
 
 def header_lines(text: str) -> int:
     """Return how many lines are known to be header, whatever they hold."""
-    matches = (re.match(pattern, text[:_LONGEST_HEADER], re.MULTILINE | re.DOTALL) for pattern in _WHOLE_HEADERS)
+    text = "\n".join(line.rstrip(_PADDING) for line in text[:_LONGEST_HEADER].replace('"', "").split("\n"))
+    matches = (re.match(pattern, text, re.MULTILINE | re.DOTALL) for pattern in _WHOLE_HEADERS)
     return next((match[0].count("\n") for match in matches if match), 0)
 
 
@@ -37,6 +39,8 @@ def column_labels(header: list[str], delimiter: str, used: list[bool]) -> tuple[
     The rule is the same for every style: the first list of labels that is as long as the rows is the right one.
     """
     surplus: tuple[str, ...] = ()
+    cells = (split_cells(line, delimiter) for line in header[-4:])
+    header = header[:-4] + [line if any(row[1:]) else row[0] for line, row in zip(header[-4:], cells, strict=True)]
     filled = len(used) - used[::-1].index(True)  # Rows may end in a delimiter.
     for labels in (*_legends(header), *_label_rows(header, delimiter), _label_column(header, filled)):
         # Athena labels a standard deviation that it does not always write.
@@ -61,15 +65,15 @@ def split_cells(line: str, delimiter: str) -> list[str]:
 
 def _legends(header: list[str]) -> Iterator[list[str]]:
     """Yield the lists of labels that do not stand over their columns."""
-    lines = [line.strip(' \t,;"') for line in header]  # A spreadsheet pads each line to the table's width.
+    lines = [line.strip(_PADDING) for line in header]
     text = "\n".join(lines)[-_LONGEST_HEADER:]
     for pattern in _NUMBERED:
         found = {int(n): label.strip(" \t*") for n, label in re.findall(pattern, text, re.MULTILINE | re.IGNORECASE)}
         # Numbered remarks do not name the energy.
         if sorted(found) == list(range(1, len(found) + 1)) and _AXIS.search(" ".join(found.values())):
             yield [found[n] for n in sorted(found)]
-    yield re.findall(r"(?m)^\W*[PD]\d+ = \{(.*?)\}", text)
-    if modes := re.search(r"(?m)^\W*Mode\s+0\s+0\s+([\d\s]+)\n\W*Offset", text):
+    yield re.findall(r"(?m)^[^\w\n]*[PD]\d+ = \{(.*?)\}", text)
+    if modes := re.search(r"(?m)^[^\w\n]*Mode\s+0\s+0\s+([\d\s]+)\n\W*Offset", text):
         yield ["requested angle", "angle", "time", *(_MODES.get(mode, f"mode {mode}") for mode in modes[1].split())]
     if named := re.search(r"(?m)^#\(1\)(.*)", text):  # The CLS lists the PVs, and then their aliases.
         yield split_cells(named[1], " ")
@@ -77,10 +81,8 @@ def _legends(header: list[str]) -> Iterator[list[str]]:
 
 def _label_column(header: list[str], width: int) -> list[str]:
     """Return the labels that stand one to a line under a heading, at the end of the header."""
-    lines = [_MARKER.sub("", line).strip(' \t,;"') for line in header[-width - 1 :]]
-    listed = (
-        len(lines) > width > 2 and lines[0].endswith(":") and all(re.match(r"\w\S*( \S+){,3}$", one) for one in lines)
-    )
+    lines = [_MARKER.sub("", line).strip(_PADDING) for line in header[-width - 1 :]]
+    listed = len(lines) > width > 2 and lines[0].endswith(":") and all(re.search(r"\w", line) for line in lines)
     return lines[1:] if listed and _AXIS.search(" ".join(lines)) else []
 
 

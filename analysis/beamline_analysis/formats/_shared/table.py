@@ -23,8 +23,8 @@ _NUMBER = {
 }
 # Labels of the energy, the surest first. An undulator's is not the beam's, and a set point is second best.
 _ENERGIES = (
-    r"(?!.*(request|set|demand|\bsp\b))((photon|mono|beam|achieved)?[ _]?(energ|énerg)|(e|en|k?ev)\b|e_k?ev)",
-    r"(?!.*(request|set|demand|\bsp\b|undul|gap|ring)).*energy",
+    r"(?!.*(request|(?<!off)set|demand|\bsp\b))((photon|mono|beam|achieved)?[ _]?(energ|énerg)|(e|en|k?ev)\b|e_k?ev)",
+    r"(?!.*(request|(?<!off)set|demand|\bsp\b|undul|gap|ring)).*energy",
     r"(?!.*(undul|gap|ring)).*energy",
 )
 _ENERGY_LABEL = re.compile(r"((photon )?energy|e)?[ _/]*[(\[]?(k?ev)?[)\]]?(?<=.)", re.IGNORECASE)

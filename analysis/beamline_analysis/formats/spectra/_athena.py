@@ -132,4 +132,5 @@ def _edge_fit(args: dict[str, Any], energy_ev: Floats, saved_by: str) -> EdgeFit
         int(np.clip(degree, 0, 5)),
         float(args.get("bkg_step") or 0) if _is_set(args, "bkg_fixstep") else None,
         _is_set({"bkg_flatten": 1, **args}, "bkg_flatten"),
+        closed=saved_by == "ifeffit",
     )

@@ -24,6 +24,8 @@ def scan_ev(values: Floats, label: str = "", header: str = "") -> Floats:
         if not ((degrees > 0) & (degrees < 90)).all():
             raise InputError(f"has {label.strip()!r} outside 0 to 90 degrees; convert it to energy in --columns")
         return np.asarray(_HC_EV_ANGSTROM / (2 * float(spacing[1]) * np.sin(np.radians(degrees))))
+    if values.size > 1 and not np.ptp(values):
+        raise InputError(f"every energy is {values[0]:g}; give a scan")
     if 0 < (stray := np.flatnonzero(values <= 0)).size <= values.size // 10:
         raise InputError(f"point {stray[0] + 1} is a stray one, at {values[stray[0]]:g} eV; remove it")
     return to_ev(values, label)

@@ -17,6 +17,8 @@ _ROLES = (
     ("normalised", rf"flat{_UNITS}"),
     ("normalised", rf"norm(_?(trans|fluor)|ali[sz]ed)?{_UNITS}"),
     ("absorption", rf"(x?mu|μ|µ)(_?(t|f|trans|fluor?|01|e))?{_UNITS}"),
+    ("absorption", r"(ln|log)_?i_?[0o]_?i_?[t1]|(i?ff?|fluor?|[tp][ef]y)(_over_)?i0"),
+    ("", r".*_over_i0"),
     ("incident", r"i_?[0o](_(counts|[npu]?a|v))?|i_?zero"),
     ("incident", r"(.*_)?i0(_.*)?|i_?(o|zero)_.*|.*_id1_mcs04_fbk"),
     ("incident", r"mon(itor)?(_counts)?"),
@@ -25,12 +27,14 @@ _ROLES = (
     ("chamber", r"(ic|ion)_?\d(_.*)?"),
     ("corrected", r"dtc\d+(_.*)?|(?=.*(sum|corr))(.*_)?[a-z]{1,2}_?[klm][ab]\d?(_.*)?|fl(a|uo)tot"),
     ("emitted", r"i_?(f|ff|fluor?|fch|ey?|y)_?\d*(_(?!raw).*)?|(.*_)?(t[ef]y|p[ef]y|lytle|pips|vortex|sdd)\d*(_.*)?"),
-    ("emitted", r"(.*_)?(fluor?(escence)?|fla|roi|sca|mca)_?\d*(?<!^mca)(_.*)?(?<!raw)|.*_id1_mcs03_fbk"),
+    ("emitted", r"(.*_)?(fluor?(escence)?|ff|fla|roi|sca|mca)_?\d*(_.*)?(?<!raw)|.*_id1_mcs03_fbk"),
     ("emitted", r"(.*_)?[a-z]{1,2}_?[klm][ab]\d?(_.*)?"),  # An emission line, such as Fe_Ka.
 )
 # Channels of a fluorescence detector that count something else than its line.
 _NOT_A_LINE = re.compile(r"clock|time|factor|output|input|total|norm|slow|fast")
+ABSOLUTE = re.compile(r"\bod\b|optical.density|cm\^?[2²]\s*/\s*g", re.IGNORECASE)
 _PARENTHESIS = re.compile(r"\s*[(\[].*")
+_CLEAR = 20  # Times the noise.
 FEW_POINTS = 30  # With fewer, noise cannot be told from structure.
 
 
@@ -50,11 +54,16 @@ def doubt(table: Table, reason: str) -> InputError:
 
 def role(label: str) -> tuple[str, int]:
     """Return what a column is, and the rank of the pattern that said so."""
+    label = re.sub(r"(?i)/\s*i_?[0o]\b", " over i0", label[:100])
     for name in (key(label), key(_PARENTHESIS.sub("", label))):
         for rank, (found, pattern) in enumerate(_ROLES):
             if re.fullmatch(pattern, name):
                 return ("other" if found in ("corrected", "emitted") and _NOT_A_LINE.search(name) else found), rank
     return "", len(_ROLES)
+
+
+def scale_of(label: str) -> Literal["final"] | None:
+    return "final" if role(label)[0] == "normalised" or ABSOLUTE.search(label) else None
 
 
 def choose_channel(table: Table, energy_ev: Floats) -> Channel:
@@ -64,21 +73,38 @@ def choose_channel(table: Table, energy_ev: Floats) -> Channel:
         found, rank = role(label)
         roles[found].append((rank, index))
 
-    def stored(name: str, scale: Literal["final"] | None) -> list[Channel]:
-        return [Channel(spell(table, index), table.values[:, index], scale) for index in _preferred(roles[name])]
+    def stored(name: str) -> list[Channel]:
+        return [
+            Channel(spell(table, n), table.values[:, n], scale_of(table.labels[n])) for n in _preferred(roles[name])
+        ]
 
+    best = max(
+        stored("normalised") or stored("absorption"), key=lambda one: edge_clarity(energy_ev, one.values), default=None
+    )
+    if best and (best.scale == "final" or not roles["incident"]):
+        return best
+    clarity = edge_clarity(energy_ev, best.values) if best else 0
+    try:
+        counted = _from_counters(table, energy_ev, roles)
+    except InputError:
+        if best and clarity:
+            return best
+        raise
+    # Some beamlines store the transmission of every specimen, however dilute.
+    return best if best and 5 * clarity > edge_clarity(energy_ev, counted.values) else counted
+
+
+def _from_counters(table: Table, energy_ev: Floats, roles: dict[str, list[tuple[int, int]]]) -> Channel:
     def clarity(channel: Channel) -> float:
         return edge_clarity(energy_ev, channel.values)
 
-    if normalised := stored("normalised", "final"):
-        return max(normalised, key=clarity)
-    if with_edge := list(filter(clarity, stored("absorption", None))):
-        return max(with_edge, key=clarity)
     chambers = [index for _, index in roles["chamber"]]  # In the order that the beam passes them.
     incident = _preferred(roles["incident"]) or chambers[:1]
     if len(incident) != 1:
         raise doubt(table, f"has {len(incident) or 'no'} columns that could be I0, and no absorption with an edge")
     i0, i0_name = table.values[:, incident[0]], spell(table, incident[0])
+    if incident[0] in chambers and edge_clarity(energy_ev, -np.abs(i0)) > _CLEAR:
+        raise doubt(table, f"has no column of I0, since {i0_name} falls at the edge")
     transmitted = _preferred(roles["transmitted"]) or [index for index in chambers if index not in incident][:1]
     with np.errstate(all="ignore"):  # Points without beam become NaN, and are dropped.
         ratios = [
@@ -95,7 +121,8 @@ def choose_channel(table: Table, energy_ev: Floats) -> Channel:
     if best is None or not score:
         span = f"{energy_ev.min():.0f} and {energy_ev.max():.0f} eV"
         raise doubt(table, f"is a raw scan in which no known detector shows an absorption edge between {span}")
-    for _, index in roles[""] if energy_ev.size >= FEW_POINTS else ():
+    unknown = [index for _, index in roles[""] if not _NOT_A_LINE.search(key(table.labels[index]))]
+    for index in unknown if energy_ev.size >= FEW_POINTS else ():
         # Alone, a counter shows the steps of the beam; over I0, a constant does.
         if all(edge_clarity(energy_ev, one) > 2 * score for one in (table.values[:, index], _over(table, index, i0))):
             raise doubt(table, f"has a far clearer edge in {table.labels[index]!r} than in {best.formula}")

@@ -11,13 +11,12 @@ from ...data import Floats, InputError
 from .._shared.guard import read_text
 from .._shared.table import NotATableError, Table, parse_table, read_table
 from ._axis import ANGLE, scan_ev
-from ._channels import FEW_POINTS, Channel, choose_channel, doubt, edge_clarity, role
+from ._channels import ABSOLUTE, FEW_POINTS, Channel, choose_channel, doubt, edge_clarity, role, scale_of
 from ._formulas import Formula, NoSuchColumnError, key, listing
 from ._references import SOFT_EV, Spectrum, Unread
 from ._writers import FORMULA
 
 _INDEX = ("", "index", "id", "no", "no.", "point", "row")
-_ABSOLUTE = re.compile(r"\bod\b|optical.density|cm\^?[2²]\s*/\s*g", re.IGNORECASE)
 _UNCERTAINTY = re.compile(r"(.*?)[\W_]*(err(ors?)?|sd|std(dev|err)?|stdev|sigma|uncertainty)\W*", re.IGNORECASE)
 _SWEEP_POINTS, _SWEEP_TOLERANCE = 10, 0.02  # The tolerance is a share of the spectrum's height.
 _NOT_ABSORPTION = re.compile(r"(?im)^#.*(output_filetype:|saving .* as ).*(chi\(|deriv)")
@@ -44,20 +43,24 @@ def read_columns(path: Path, request: Request) -> list[Spectrum]:
 
 
 def is_spec(path: Path) -> bool:
-    return len(re.findall(r"(?m)^#S +\d", text := read_text(path))) > 1 and "\n#L " in text
+    text = read_text(path)
+    return "\n#L " in text and bool(re.search(r"(?m)^#S +\d", text))
 
 
 def read_spec(path: Path, request: Request) -> Iterator[Spectrum | Unread]:
     """Read each scan of a SPEC file. silx is not used, since it reads 7O01 as 701, 11,5 as 115 and nan as 0."""
-    first_line = 1
-    for scan in re.split(r"(?m)^(?=#S +\d)", read_text(path)):
+    first_line, parts = 1, re.split(r"(?m)^(?=#S +\d)", read_text(path))
+    several = len(parts) > 2
+    for scan in parts:
         if number := re.match(r"#S +(\d+)", scan):
-            name = f"{path.stem} #{number[1]}"
+            name = f"{path.stem} #{number[1]}" if several else path.stem
             # Remarks may follow the labels, and a detector's spectra, on continued lines, may follow each row.
             text = re.sub(r"(?m)^(#(?!L )|@)(.*\\\n)*.*", lambda match: "\n" * match[0].count("\n"), scan)
             try:
                 table = parse_table(text, first_line=first_line)
-                yield from _spectra(replace(table, header=scan.partition("\n#L ")[0]), path, name, request, scan=True)
+                yield from _spectra(
+                    replace(table, header=parts[0] + scan.partition("\n#L ")[0]), path, name, request, scan=several
+                )
             except InputError as error:
                 yield Unread(name, str(error))
         first_line += scan.count("\n")
@@ -142,9 +145,9 @@ def _by_formula(table: Table, path: Path, request: Request) -> tuple[Floats, Cha
 
 
 def _lone_channel(label: str, values: Floats) -> Channel:
-    if (found := role(label)[0]) == "incident":
+    if key(label) in ("i0", "io", "izero", "monitor"):
         raise NotATableError(f"holds {label!r}, the incident beam; a reference needs the absorption")
-    return Channel(label, values, "final" if found == "normalised" or _ABSOLUTE.search(label) else None)
+    return Channel(label, values, scale_of(label))
 
 
 def _is_one_spectrum(table: Table, labels: list[str]) -> bool:
@@ -182,7 +185,7 @@ def _references(
         if re.match(r"(?i)energy\b", label) or near:
             raise doubt(table, f"has a second energy column, {label!r}, so it is no table of references")
         _check_sweeps(energy_ev, values)
-        spectra.append(Spectrum(label, energy_ev, values, "final" if final or _ABSOLUTE.search(label) else None))
+        spectra.append(Spectrum(label, energy_ev, values, "final" if final or ABSOLUTE.search(label) else None))
     if not any(spectrum.name in request.names for spectrum in spectra) and (counter := _counter(spectra)):
         raise doubt(table, f"looks like a raw scan, since {counter.name!r} is no absorption spectrum")
     for what, found in {

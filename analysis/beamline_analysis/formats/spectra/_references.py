@@ -20,6 +20,7 @@ class EdgeFit:
     """How to normalise: the edge in eV, the fitted ranges in eV from it, and the degree of the post-edge curve.
 
     A `step` takes the place of the fitted edge step. Without `flatten`, the post-edge keeps its slope.
+    With `closed`, a range runs between the points nearest to its ends, as in Ifeffit; otherwise it is cut as in Larch.
     """
 
     edge_ev: float
@@ -28,6 +29,7 @@ class EdgeFit:
     degree: int
     step: float | None = None
     flatten: bool = True
+    closed: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,7 +173,7 @@ def _usual_fit(spectrum: Spectrum) -> EdgeFit:
     edge_ev = _steepest_rise(energy_ev, spectrum.values)
     first = 5 * round((energy_ev[1] - edge_ev) / 5)
     last = min(5 * round((energy_ev[-1] - edge_ev) / 5), energy_ev[-1] - edge_ev)
-    after = min(25, 5 * round(last / 15))
+    after = min(25, 5 * round(last / 15), last - 2)
     return EdgeFit(edge_ev, (first, first / 2), (after, last), int(np.digitize(last - after, [30, 300])))
 
 
@@ -192,8 +194,9 @@ def _edge_curves(spectrum: Spectrum, fit: EdgeFit) -> tuple[Floats, Floats, floa
     above = spectrum.energy_ev - fit.edge_ev
 
     def curve(values: Floats, span: tuple[float, float], degree: int) -> Polynomial:
-        start = int(np.clip(np.searchsorted(above, span[0], "right") - 1, 0, above.size - 2))
-        stop = max(int(np.abs(above - span[1]).argmin()), start + 2)
+        first, last = (int(np.abs(above - end).argmin()) for end in span)
+        start = int(np.clip(first if fit.closed else np.searchsorted(above, span[0], "right") - 1, 0, above.size - 2))
+        stop = max(last + fit.closed, start + 2)
         return Polynomial.fit(above[start:stop], values[start:stop], min(degree, stop - start - 2))
 
     baseline = curve(spectrum.values, fit.before, 1)(above)
