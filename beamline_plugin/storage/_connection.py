@@ -56,7 +56,7 @@ class Connection:
         self._connect()
         if name not in self._nodes:
             families = ("container", "composite", "array", "table", "ragged")
-            plain = {family: DISPATCH["numpy"][family] for family in families}
+            plain = {family: DISPATCH["numpy"][family] for family in families if family in DISPATCH["numpy"]}
             node = self._client(self._path, plain)
             if is_runs := any(spec.name == _RUNS_SPEC for spec in node.specs):
                 node = node if name == "runs" else self._client(self._path[:-1], plain)
@@ -156,4 +156,6 @@ def _child(parent: Any, name: str, create: bool) -> Any:
     except ClientError as error:
         if error.response.status_code != 409:
             raise
-        return parent[name]  # another process was first
+    if (child := parent.get(name)) is None:  # or another process was first
+        raise StorageError(f"the server hides its {name!r} from this user; ask for access to it")
+    return child

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import MutableMapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 from urllib.parse import unquote
 
@@ -64,6 +64,10 @@ class Files:
     def add(self, resource: Document, datum: Document) -> None:
         key, given = resource["data_key"], resource["parameters"]
         resource = {**resource, "uri": unquote(resource["uri"])}  # Tiled would take an escape for a part of the name
+        if "frame_per_point" in given:  # which older normalisers do not rename
+            given = resource["parameters"] = {"multiplier": given["frame_per_point"], **given}
+        if given.get("template", "").startswith("%s%s"):  # areaDetector's: a folder, and then a name
+            resource["uri"] = resource["uri"].rstrip("/") + "/"
         if key not in self._keys:
             self._keys[key] = (Hdf5Files if Hdf5Files.takes(resource) else _OtherFiles)(resource, self._descriptor)
             about = {"spec": given.get("spec"), "frame_per_point": given.get("multiplier")}
@@ -102,21 +106,20 @@ class _OtherFiles:
     """Series of TIFF files and the like, which Bluesky's consolidators lay out."""
 
     def __init__(self, resource: Document, descriptor: Document) -> None:
-        self._consolidator, self._resource = consolidator_factory(resource, descriptor), resource["uid"]
-        self._n_items = self._n_before = 0
+        self._descriptor, self._whole = descriptor, consolidator_factory(resource, descriptor)
+        # The whole gives the shape. It would go on counting in a second series, whose own names begin again.
+        self._series: dict[str, Any] = {}
 
     def add(self, resource: Document, datum: Document) -> None:
-        if resource["uid"] != self._resource:
-            self._consolidator.update_from_stream_resource(resource)
-            self._resource, self._n_before = resource["uid"], self._n_items
-        indices = {end: self._n_before + index for end, index in datum["indices"].items()}
-        self._consolidator.consume_stream_datum({**datum, "indices": indices})
-        self._n_items += indices["stop"] - indices["start"]
+        if resource["uid"] not in self._series:
+            self._series[resource["uid"]] = consolidator_factory(resource, self._descriptor)
+        for consolidator in (self._whole, self._series[resource["uid"]]):
+            consolidator.consume_stream_datum(datum)
 
     def place(self, is_last: bool) -> Placing:
-        source = self._consolidator.get_data_source()
-        source.assets = list(source.assets)  # the consolidator goes on adding to its own list
-        return Placing(source)
+        files = (asset for series in self._series.values() for asset in series.assets)
+        assets = [replace(asset, num=number) for number, asset in enumerate(files)]
+        return Placing(replace(self._whole.get_data_source(), assets=assets))
 
 
 def _growth(before: Placing, after: Placing) -> dict[str, str] | None:

@@ -22,12 +22,6 @@ from support.processes import until
 from support.sites import COUNTS, ENERGY_EV, LIBRARY, OPTIONS, TRUTH, feed, read
 
 
-@pytest.fixture(scope="module")
-def catalog(tmp_path_factory):
-    with open_catalog(tmp_path_factory.mktemp("scans") / "my catalog") as catalog:
-        yield catalog
-
-
 def images(stack):
     return np.array(list({frame.key: frame.data for frame in stack.frames()}.values()))
 
