@@ -62,6 +62,7 @@ def summarise(status: Status) -> dict[str, Any]:
         "uid": status.uid,
         "runs": status.runs,
         "title": status.title,
+        "region": status.region,
         "state": status.state,
         "method": status.method,
         "signal": snapshot.signal,

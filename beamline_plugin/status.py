@@ -42,6 +42,8 @@ class Status:
         Where the result files were written.
     library : Library, optional
         The references, which are known before the first snapshot.
+    region : str, optional
+        The name of the stack's place, if its scan has several.
     """
 
     uid: str | None = None
@@ -64,6 +66,7 @@ class Status:
     runs: tuple[str, ...] = ()
     folder: Path | None = None
     library: Library | None = None
+    region: str | None = None
 
     @property
     def warnings(self) -> tuple[str, ...]:

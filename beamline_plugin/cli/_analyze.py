@@ -14,7 +14,7 @@ import beamline_analysis
 import beamline_plugin as plugin
 from beamline_analysis.data import BeamlineError, InputError
 
-from ._options import Fitting, LayoutOption, Showing, StackFiles, read_layout
+from ._options import Fitting, LayoutOption, RootMapOption, Showing, StackFiles, read_layout, read_root_map
 from ._present import check_out, conclude, page, say
 
 _UID_CHARACTERS = frozenset("0123456789abcdef-")
@@ -26,6 +26,7 @@ def analyze(
     *,
     files: StackFiles,
     layout: LayoutOption = None,
+    root_map: RootMapOption = None,
     fitting: Fitting,
     reset: Annotated[bool, Option("--reset", help="Begin from the default options, not the run's.")] = False,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Fit the pixels on this Dask cluster.")] = None,
@@ -51,9 +52,11 @@ def analyze(
             status = plugin.Status(title=path.name, state="finished", snapshot=snapshot, library=library)
             inputs.append(path)
         else:
-            files.refuse_without_file()
+            replace(files, region=None).refuse_without_file()
             catalog = cleanup.enter_context(plugin.open_catalog(showing.catalog, create=False))
-            stored = catalog.stack(*stack, layout=read_layout(layout))
+            stored = catalog.stack(
+                *stack, layout=read_layout(layout), region=files.region, root_map=read_root_map(root_map)
+            )
             library = fitting.library(stored.library)
             say(library.notes if library else ())
             options = fitting.options(None if reset else stored.options)
@@ -70,6 +73,7 @@ def watch(
     once: Annotated[bool, Option("--once", help="End with the first stack that ends.")] = False,
     files: StackFiles,
     layout: LayoutOption = None,
+    root_map: RootMapOption = None,
     fitting: Fitting,
     showing: Showing,
 ) -> None:
@@ -81,13 +85,21 @@ def watch(
     library, changes, channels = fitting.library(), fitting.changes(), files.channels()
     described, stop = read_layout(layout), threading.Event()
     inputs = [*fitting.files, *files.files]
-    live = plugin.LiveAnalysis(library, changes, layout=described, out=showing.out, inputs=inputs, channels=channels)
+    live = plugin.LiveAnalysis(
+        library,
+        changes,
+        layout=described,
+        out=showing.out,
+        inputs=inputs,
+        channels=channels,
+        root_map=read_root_map(root_map),
+    )
     ended: queue.SimpleQueue[plugin.Status] = queue.SimpleQueue()
-    told: set[str | None] = set()
+    told: set[tuple[str | None, str | None]] = set()
 
     def hear(status: plugin.Status) -> None:
-        if status.state in ("finished", "interrupted") and status.uid not in told:
-            told.add(status.uid)
+        if status.state in ("finished", "interrupted") and (status.uid, status.region) not in told:
+            told.add((status.uid, status.region))
             ended.put(status)
 
     with ExitStack() as cleanup, suppress(KeyboardInterrupt):

@@ -26,6 +26,9 @@ ColumnsOption = Annotated[
         metavar="[FILE=]FORMULA", help="The absorption in raw scans of references, such as 'ln(i0/it)'. Repeatable."
     ),
 ]
+RootMapOption = Annotated[
+    list[str] | None, Option(metavar="OLD=NEW", help="Where a folder of detectors' files is here. Repeatable.")
+]
 LayoutOption = Annotated[
     Path | None, Option(metavar="FILE.toml", help="A [layout] table, for scans that our plans did not take.")
 ]
@@ -166,6 +169,14 @@ class Showing:
     clusters: Annotated[Literal["distance", "angle"] | None, Option(help="Also run cluster analysis.")] = None
     serve: Annotated[int | None, Option(metavar="PORT", help="Show a live web page, until Ctrl-C.")] = None
     host: Annotated[str, Option(metavar="ADDRESS", help="Where the page listens.")] = "127.0.0.1"
+
+
+def read_root_map(settings: list[str] | None) -> dict[str, Path]:
+    pairs = [setting.partition("=") for setting in settings or ()]
+    for old, sign, new in pairs:
+        if not (old and new):
+            raise InputError(f"--root-map is {old + sign + new!r}; give OLD=NEW, two folders")
+    return {old: Path(new).expanduser() for old, _, new in pairs}
 
 
 def read_layout(path: Path | None) -> "plugin.Layout | None":

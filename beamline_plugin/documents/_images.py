@@ -8,6 +8,11 @@ import numpy as np
 from beamline_analysis.data import Array, InputError
 from beamline_plans.sums import as_float
 
+CLOCK = (
+    "The monitor {!r} only ever rises along a row, as a clock does. Its gain in each pixel is used, and the first "
+    "pixel of each row is masked; name a monitor that counts each pixel afresh, if there is one."
+)
+
 
 def as_image(values: Any) -> Array:
     """Return a (y, x) reading as it is, and the mean of several exposures (..., y, x)."""
@@ -21,14 +26,33 @@ def as_image(values: Any) -> Array:
     return mean
 
 
-def sum_bins(spectra: Any, bins: tuple[int, int], one_pixel: bool) -> Array:
-    """Sum (pixel, element, bin) spectra over a range of bins and over the detector's elements."""
-    counts = np.asarray(spectra)[..., bins[0] : bins[1]].sum(axis=-1, dtype=float)
-    if one_pixel:
-        return np.asarray(counts.sum())
-    while counts.ndim > 1 and len(counts) == 1:
-        counts = counts[0]
-    return np.asarray(counts.reshape(len(counts), -1).sum(axis=1))
+def at_pixels(positions: Any, n_pixels: int, nx: int) -> Any:
+    """Return an encoder's positions at the pixels' centres, if it was read at their edges or several times in each."""
+    size = np.size(positions)
+    if n_pixels > 1 and size == n_pixels + n_pixels // nx:
+        edges = np.asarray(positions, float).reshape(-1, nx + 1)
+        return (edges[:, :-1] + edges[:, 1:]) / 2
+    if size > n_pixels > 1 and size % n_pixels == 0:
+        return np.asarray(positions, float).reshape(n_pixels, -1).mean(axis=1)
+    return positions
+
+
+def clock_steps(monitor: Any) -> Array | None:
+    """Return what a monitor gained in each pixel if it only ever rises along the rows, as a clock does, or else None.
+
+    Every second row may run backwards. The first pixel of a row is NaN, since the clock ran on between the rows.
+    """
+    # Noise breaks the rise of a true monitor within a few pixels.
+    if np.ndim(monitor) != 2 or monitor.shape[1] < 6 or not (monitor[0, 1:6] > monitor[0, :5]).all():
+        return None
+    steps = np.diff(monitor.astype(float), axis=1)
+    backwards = (np.arange(len(steps)) % 2 == 1) & (steps < 0).any(axis=1)
+    steps[backwards] *= -1
+    if (steps <= 0).any() or np.isfinite(steps).sum() < 12 or np.nanmax(monitor) < 1.2 * np.nanmin(monitor):
+        return None
+    gained = np.full(monitor.shape, np.nan)
+    gained[~backwards, 1:], gained[backwards, :-1] = steps[~backwards], steps[backwards]
+    return gained
 
 
 class Canvas:
@@ -37,20 +61,20 @@ class Canvas:
     def __init__(self, shape: tuple[int, int], piece_size: int) -> None:
         self.shape = shape
         self.images: dict[str, Array] = {}
-        self._size = piece_size
+        self.piece_size = piece_size
 
     def place(self, piece: int, data: Mapping[str, Any]) -> None:
         """Put an event's readings in place. A short piece leaves NaN, and one number fills a whole piece."""
         for key, reading in data.items():
             values = as_float(reading).ravel()
-            if values.size > self._size:
+            if values.size > self.piece_size:
                 raise InputError(
-                    f"an event holds {values.size} values of {key!r} where {self._size} fit; check the layout's "
+                    f"an event holds {values.size} values of {key!r} where {self.piece_size} fit; check the layout's "
                     "`event`, `shape` and `bins`"
                 )
             if key not in self.images:
                 self.images[key] = np.full(self.shape, np.nan, values.dtype)
-            target = self.images[key].reshape(-1, self._size)[piece]
+            target = self.images[key].reshape(-1, self.piece_size)[piece]
             if np.ndim(reading) == 0:
                 target[:] = values
             else:

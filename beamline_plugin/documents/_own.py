@@ -10,9 +10,10 @@ import numpy as np
 from beamline_analysis.data import Array, Frame, FrameKey, InputError, Region
 from beamline_plans import metadata as keys
 from beamline_plans.metadata import StackMetadata
-from beamline_plans.sums import sources, with_sums
+from beamline_plans.sums import Named, sources, with_sums
 
-from ._images import as_image
+from ._foreign import ForeignRun
+from ._images import CLOCK, as_image, clock_steps
 from ._records import Record
 from .layout import Layout
 from .wire import Document
@@ -33,27 +34,33 @@ _PREVIEW_KEYS = {keys.FRAME_NUMBER, keys.REQUESTED_EV, keys.ROW_NUMBER, keys.ROW
 class OwnRun:
     """Turns the records of one run into frames. Their keys name the stack, so a resumed run can retake a frame."""
 
+    n_pieces = 1
+    hold_up = None
+
     def __init__(self, metadata: StackMetadata) -> None:
         self.metadata = metadata
         self.has_images = True
+        self.notes: set[str] = set()
         self._rows: tuple[float, Array] | None = None
-        # An inner run's image and the frame event that names it, by that run's uid, whichever came first.
-        self._inner_images: dict[str, Frame] = {}
+        # An inner run's image, or why it has none, and the frame event that names it, whichever came first.
+        self._inner_images: dict[str, Frame | str] = {}
         self._inner_events: dict[str, Record] = {}
 
-    def inner_layout(self, start: Document, layout: Layout | None) -> Layout:
-        """Return how to read a run that the image plan opened: by default as a grid scan, or as one whole image."""
-        named, energy = self.metadata, f"start.{keys.INNER_KEY}.{keys.REQUESTED_EV}"
-        if layout is None:
-            table = {"image_key": named.image_key, "i0_key": named.i0_key, "channel_keys": named.channel_keys}
-            preset = "pystxm" if "shape" in start else None
-            layout = Layout.from_table({**table, "preset": preset, "energy": energy, "signal": None})
-        return replace(layout, run="energy", energy=energy, energy_unit="eV", readback=None)
+    def inner(self, start: Document, layout: Layout | None) -> ForeignRun:
+        """Return the reader of a run that the image plan opened: by default as a grid scan, or as one whole image."""
+        fields, named = self.metadata, None
+        layout = layout or (Layout.preset("grid_scan", signal=None) if "shape" in start else Layout())
+        if layout.image_key is None:  # The plan has named the keys.
+            named = Named(fields.image_key, fields.channel_keys, fields.sums)
+            layout = replace(layout, i0_key=layout.i0_key or fields.i0_key)
+        energy = f"start.{keys.INNER_KEY}.{keys.REQUESTED_EV}"
+        layout = replace(layout, run="energy", energy=energy, energy_unit="eV", readback=None, region=None)
+        return ForeignRun(layout, start, named)
 
-    def add_inner(self, image: Frame) -> Iterator[Frame]:
-        """Take the image of an inner run that has ended, and yield its frame if that has been named."""
-        self._inner_images = {image.key.run: image}
-        if record := self._inner_events.pop(image.key.run, None):
+    def add_inner(self, uid: str, image: Frame | str) -> Iterator[Frame]:
+        """Take the image of an inner run that has ended, or why it has none, and yield its frame if that is named."""
+        self._inner_images = {uid: image}
+        if record := self._inner_events.pop(uid, None):
             yield self._joined(record, image)
 
     def wanted(self, descriptor: Document) -> set[str]:
@@ -82,9 +89,9 @@ class OwnRun:
             self._inner_events[uid] = record
 
     def finish(self) -> Iterator[Frame]:
-        """Yield nothing, since an event is a whole frame, but complain of any inner run that gave no image."""
+        """Yield nothing, since an event is a whole frame, but complain of any inner run that never came."""
         for uid in self._inner_events:
-            raise InputError(f"run {uid[:8]} gave no image {self.metadata.image_key!r}; give its layout")
+            raise InputError(f"run {uid[:8]}, which holds one of its images, is missing")
         yield from ()
 
     def preview(self) -> tuple[float, Array] | None:
@@ -100,7 +107,9 @@ class OwnRun:
             self._rows = energy_ev, np.full(shape, np.nan, np.float32)
         self._rows[1][row, : values.size] = values
 
-    def _joined(self, record: Record, image: Frame) -> Frame:
+    def _joined(self, record: Record, image: Frame | str) -> Frame:
+        if isinstance(image, str):
+            raise InputError(f"the image plan's run cannot be read, since {image}")
         frame = self._frame(replace(record, data={**record.data, self.metadata.image_key: image.data}))
         return replace(
             frame,
@@ -121,6 +130,9 @@ class OwnRun:
             data = with_sums(data, sums, tuple(map(len, lines)) or named.shape)
         data = {key: _unflattened(value, named.shape) for key, value in data.items()}
         i0, flat, dark = (data.get(key or "") for key in (named.i0_key, named.flat_key, named.dark_key))
+        if (steps := clock_steps(i0 if i0 is None else np.asarray(i0))) is not None:
+            i0 = steps
+            self.notes.add(CLOCK.format(named.i0_key))
         return Frame(
             FrameKey(named.stack_id, record.stream, int(data[keys.FRAME_NUMBER])),
             float(data[keys.REQUESTED_EV]),

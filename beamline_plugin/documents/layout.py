@@ -6,10 +6,13 @@ from difflib import get_close_matches
 from typing import Any, Literal, Self, get_type_hints
 
 from beamline_analysis.data import InputError, Signal
+from beamline_plans.sums import Named, name_images
 
 from .wire import Document
 
 _START = "start."
+_Keys = str | tuple[str, ...]
+_Bins = tuple[int, int] | tuple[tuple[int, int], ...]
 
 PRESETS: dict[str, dict[str, Any]] = {
     "hxn": {
@@ -17,6 +20,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "energy_unit": "keV",
         "shape": "start.shape",
         "shape_order": "xy",
+        "extent": "start.scan.scan_input",
         "signal": "fluorescence",
     },
     "srx": {
@@ -27,9 +31,10 @@ PRESETS: dict[str, dict[str, Any]] = {
         "shape": "start.scan.shape",
         "shape_order": "xy",
         "snake": "start.scan.snake",
+        "extent": "start.scan.scan_input",
         "signal": "fluorescence",
     },
-    "pystxm": {
+    "grid_scan": {
         "event": "pixel",
         "energy": "baseline.energy",
         "shape": "start.shape",
@@ -51,6 +56,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "energy_unit": "keV",
         "dark_stream": "dark",
         "flat_stream": "flat",
+        "match": {"start.num_pos": None},  # Its scans of several positions have more images than energies.
         "signal": "transmission",
     },
 }
@@ -65,8 +71,9 @@ class Layout:
 
     Attributes
     ----------
-    image_key : str
-        The data key of the signal.
+    image_key : str or list of str
+        The data key of the signal, or several to add. For the run of an image plan, leave it and `energy` out to
+        use the keys in the plan's `Fields`.
     energy : source
         The requested energy. A path may hold a list, with one energy for each image of the run.
     run : {"energy", "stack"}
@@ -88,9 +95,13 @@ class Layout:
     signal : {"transmission", "fluorescence", "absorbance"}, optional
     i0_key : str, optional
     channel_keys : dict
-        Data keys of other images, by channel name.
-    bins : (int, int), optional
+        Data keys of other images, by channel name. A list of keys is added up.
+    bins : (int, int) or list of them, optional
         If the signal is a spectrum per pixel and detector element: the first bin to sum, and the one after the last.
+    channel_bins : dict
+        Other windows of those spectra, by channel name.
+    dead_time_key : str or list of str, optional
+        The data key of a factor that multiplies the counts, or one for each image key or element.
     dark_stream, flat_stream : str, optional
         Streams that hold a camera's dark and flat images under `image_key`. The n-th flat belongs to the n-th image.
     match : dict
@@ -99,6 +110,10 @@ class Layout:
         What the runs of one stack have in common.
     planned : path, optional
         The list of the stack's energies, if a run holds one image. The stack ends when it has that many.
+    region : source, optional
+        The name or number of an image's place. Each place is a stack. Without it, positions tell them apart.
+    extent : path, optional
+        A list that begins with the fast axis's first and last position and its count, and then the slow axis's.
 
     Examples
     --------
@@ -106,8 +121,8 @@ class Layout:
     'stream0'
     """
 
-    image_key: str
-    energy: str
+    image_key: _Keys | None = None
+    energy: str = ""
     run: Literal["energy", "stack"] = "energy"
     event: Literal["image", "row", "pixel"] = "image"
     stream: str = "primary"
@@ -121,13 +136,17 @@ class Layout:
     length_unit: Literal["um", "mm", "nm"] = "um"
     signal: Signal | None = None
     i0_key: str | None = None
-    channel_keys: dict[str, str] = field(default_factory=dict)
-    bins: tuple[int, int] | None = None
+    channel_keys: dict[str, _Keys] = field(default_factory=dict)
+    bins: _Bins | None = None
+    channel_bins: dict[str, _Bins] = field(default_factory=dict)
+    dead_time_key: _Keys | None = None
     dark_stream: str | None = None
     flat_stream: str | None = None
     match: dict[str, Any] = field(default_factory=dict)
     stack_id: str | None = None
     planned: str | None = None
+    region: str | None = None
+    extent: str | None = None
 
     def __post_init__(self) -> None:
         from pydantic import TypeAdapter, ValidationError
@@ -138,21 +157,32 @@ class Layout:
                 object.__setattr__(self, name, TypeAdapter(kind).validate_python(value))
             except ValidationError as error:
                 raise InputError(f"layout.{name} is {value!r}; {error.errors()[0]['msg'].lower()}") from None
-        paths = [(name, getattr(self, name)) for name in ("shape", "snake", "stack_id", "planned")]
+        paths = [(name, getattr(self, name)) for name in ("shape", "snake", "stack_id", "planned", "extent")]
         for name, path in [*paths, *(("match", path) for path in self.match)]:
             if isinstance(path, str) and not is_path(path):
                 raise InputError(f"layout.{name} has {path!r}; give a path in the start document, as 'start.scan.x'")
-        for name in ("energy", "readback"):
-            if (source := getattr(self, name)) is not None and "." not in source:
+        if self.image_key is not None and not self.energy:
+            raise InputError("layout.energy is missing; say where the documents keep it")
+        for name in ("energy", "readback", "region"):
+            if (source := getattr(self, name)) and "." not in source:
                 raise InputError(f"layout.{name} is {source!r}; give 'start.key' or 'stream.key'")
         if self.shape is None and self.event != "image":
             raise InputError(f"layout.shape is missing; an event that holds a {self.event} needs it")
-        if self.bins and not 0 <= self.bins[0] < self.bins[1]:
-            raise InputError(f"layout.bins is {self.bins}; give the first bin and the one after the last")
+        if self.image_key is None and (self.bins or self.channel_keys or self.channel_bins or self.dead_time_key):
+            raise InputError("layout.image_key is missing; name the detector's keys all here, or all in `Fields`")
+        try:
+            _ = self.named
+        except InputError as error:
+            raise InputError(f"layout.{error}") from None
+
+    @property
+    def named(self) -> Named:
+        """The key of each image, and how to add up those that are sums."""
+        return name_images(self.image_key or "", self.channel_keys, self.bins, self.channel_bins, self.dead_time_key)
 
     @classmethod
     def preset(cls, name: str, **changes: Any) -> Self:
-        """Return a site's layout, "hxn", "srx", "pystxm", "lightfall" or "fxi", with `image_key` and any changes."""
+        """Return a site's layout, "hxn", "srx", "lightfall" or "fxi", or "grid_scan", with any changes."""
         return cls.from_table({"preset": name, **changes})
 
     @classmethod
@@ -167,9 +197,6 @@ class Layout:
         for key in values:
             if key not in known:
                 raise InputError(f"layout.{key} is unknown; use {', '.join(get_close_matches(key, known) or known)}")
-        for key in ("image_key", "energy"):
-            if key not in values:
-                raise InputError(f"layout.{key} is missing; say where the documents keep it")
         return cls(**values)
 
     def to_json(self) -> dict[str, Any]:
@@ -178,9 +205,16 @@ class Layout:
 
     def accepts(self, start: Document) -> bool:
         """Return whether a run may hold images: it matches, and has a shape of two or more dimensions."""
-        if any(look_up(start, path) != _as_lists(value) for path, value in self.match.items()):
-            return False
-        return self.shape is None or self.image_shape(start) is not None
+        return not self.refusal(start)
+
+    def refusal(self, start: Document) -> str:
+        """Return why a run cannot hold images, or nothing if it may."""
+        for path, value in self.match.items():
+            if (found := look_up(start, path)) != _as_lists(value):
+                return f"it has {found!r:.60} at {path!r}, where the layout's `match` has {value!r}"
+        if self.shape is not None and self.image_shape(start) is None:
+            return f"it has no shape of two dimensions at {self.shape!r}"
+        return ""
 
     def image_shape(self, start: Document) -> tuple[int, int] | None:
         """Return (ny, nx), or None if the run does not say."""

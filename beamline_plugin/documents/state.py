@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from statistics import median
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,10 @@ class StackState:
     settings : Settings
         What those runs carry.
     scan : {"running", "finished", "interrupted"}
+    region : str, optional
+        The name of its place, if the scan has several.
+    group : str, optional
+        What the stacks of one `region_stacks` plan share.
     """
 
     key: tuple[str, tuple[int, int] | None]
@@ -36,6 +40,8 @@ class StackState:
     start_time: float
     title: str = ""
     within: str | None = None
+    region: str | None = None
+    group: str | None = None
     n_whole_runs: int = 0
     runs: list[str] = field(default_factory=list)
     settings: Settings = field(default_factory=Settings)
@@ -48,15 +54,34 @@ class StackState:
     preview: Array | None = None
     elapsed_s: float = 0.0
     measured_ev: dict[FrameKey, float] = field(default_factory=dict)
-    problems: list[str] = field(default_factory=list)
+    _faults: dict[str, str] = field(default_factory=dict)  # by kind
+    _hold_ups: dict[str, str] = field(default_factory=dict)  # by run
     _readings: dict[FrameKey, int] = field(default_factory=dict)
     _frame_s: list[float] = field(default_factory=list)
     _partial_s: float = 0.0
 
-    def report(self, problem: str) -> None:
-        """Note a fault, once."""
-        if problem not in self.problems:
-            self.problems.append(problem)
+    @property
+    def problems(self) -> list[str]:
+        """The faults so far, and what the frames are waiting for."""
+        return [*self._faults.values(), *self._hold_ups.values()]
+
+    def report(self, problem: str, run: str | None = None, kind: str | None = None) -> None:
+        """Note a fault, unless one of its `kind` is known: by default the same words, of any `run`."""
+        self._faults.setdefault(kind or problem, f"Run {run[:8]}: {problem}" if run else problem)
+
+    def hold_up(self, run: str, problem: str | None) -> None:
+        """Note what a run's frames are waiting for, or that they no longer are."""
+        if problem:
+            self._hold_ups[run] = problem
+        else:
+            self._hold_ups.pop(run, None)
+
+    def another(self, number: int, region: str) -> "StackState":
+        """Return an empty stack for another place of the same scan, whose problems it shares."""
+        other = StackState(self.key, f"{self.stack_id}-{number}", self.start_time, self.title, self.within, region)
+        other.settings, other.planned_ev = self.settings, self.planned_ev
+        other._faults, other._hold_ups = self._faults, self._hold_ups
+        return other
 
     def count(self, frame: Frame, elapsed_s: float) -> None:
         """Note a frame that ended `elapsed_s` into the stack."""
@@ -91,7 +116,8 @@ class StackState:
             uid=self.runs[-1],
             stack_id=self.stack_id,
             runs=tuple(self.runs),
-            title=self.title,
+            title=", ".join(filter(None, (self.title, self.region and f"region {self.region}"))),
+            region=self.region,
             method=self.method,
             measured_ev=measured,
             coming_ev=tuple(coming),
@@ -112,3 +138,11 @@ class StackState:
                 coming.remove(energy_ev)
         # An adaptive plan departs from its list but keeps its length.
         return coming[: max(len(self.planned_ev) - len(self.measured_ev), 0)]
+
+
+class Update(NamedTuple):
+    """News of a stack: a frame, its end, or else only that its progress has changed."""
+
+    stack: StackState
+    frame: Frame | None = None
+    ended: bool = False

@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Callable
 from dataclasses import replace
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from ..status import Status
 from ._stack_analysis import StackAnalysis
@@ -17,8 +17,10 @@ class Board:
 
     def __init__(self) -> None:
         self.status = Status(measured_fraction=0.0)
+        self.regions: dict[str, Status] = {}
         self.listeners: list[Callable[[Status], object]] = []
         self._scans: WeakKeyDictionary[StackAnalysis, Status] = WeakKeyDictionary()
+        self._earlier: WeakSet[StackAnalysis] = WeakSet()
         self._shown: StackAnalysis | None = None
         self._faults: tuple[str, ...] = ()
         self._lock = threading.RLock()
@@ -44,12 +46,19 @@ class Board:
                 self._faults = faults
                 self.post(self._shown)
 
+    def forget_regions(self) -> None:
+        """Begin a new scan. The results of the one before it may still be on their way."""
+        with self._lock:
+            self.regions, self._earlier = {}, WeakSet(self._scans)
+
     def post(self, analysis: StackAnalysis | None) -> None:
         with self._lock:
             status = analysis.over(self._scans[analysis]) if analysis else Status(measured_fraction=0.0)
             status = replace(status, problems=tuple(dict.fromkeys((*status.problems, *self._faults))))
             if analysis is self._shown:
                 self.status = status
+            if status.region and analysis not in self._earlier:
+                self.regions = {**self.regions, status.region: status}
             for listener in tuple(self.listeners):
                 try:
                     listener(status)

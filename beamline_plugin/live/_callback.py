@@ -18,7 +18,7 @@ from beamline_plans.metadata import START_KEY
 from beamline_plans.review import offer_review
 
 from .._threads import Worker, call_at_exit
-from ..documents import Document, Layout, Settings, StackReader, StackState, Update
+from ..documents import Document, FileAccess, Layout, Settings, StackReader, StackState, Update
 from ..status import Status
 from ._backlog import Backlog, size_of
 from ._board import Board
@@ -51,7 +51,7 @@ class LiveAnalysis(AbstractContextManager["LiveAnalysis"]):
         How to read a scan that is not one of our plans.
     out : path, optional
         Where result.h5, summary.json and report.png go when a stack ends. Those of an earlier stack move to
-        `earlier/<its uid>/`.
+        `earlier/<its uid>/`. Each of several regions has `regions/<its name>/`.
     catalog : Catalog, optional
         Receives the final maps, and supplies the earlier frames of a resumed stack.
     inputs : paths
@@ -60,6 +60,10 @@ class LiveAnalysis(AbstractContextManager["LiveAnalysis"]):
         Images of the same field from elsewhere, such as XRF maps for MPIS. The run does not store them.
     notes : iterable of str
         Sentences for the notes of each final result, such as how a replayed file was read. The run lacks them too.
+    handlers : mapping of str to class, optional
+        Your own readers of detectors' files, by resource spec, as for event-model's `Filler`.
+    root_map : mapping of path to path, optional
+        For a folder that the documents name, where it is on this machine.
     patience_s : float
         How long to wait for a detector's file after its run, and for a step of the analysis before reporting it as
         stalled. The final pass gets ten times as long.
@@ -86,6 +90,8 @@ class LiveAnalysis(AbstractContextManager["LiveAnalysis"]):
         inputs: Iterable[str | Path] = (),
         channels: Mapping[str, Array] | None = None,
         notes: Iterable[str] = (),
+        handlers: Mapping[str, Callable[..., Any]] | None = None,
+        root_map: Mapping[Any, Any] | None = None,
         patience_s: float = 120.0,
     ) -> None:
         self._changes: dict[str, Any] = {}
@@ -96,8 +102,9 @@ class LiveAnalysis(AbstractContextManager["LiveAnalysis"]):
         folder = None if out is None else Path(out).resolve()
         files = [Path(path).resolve() for path in inputs]
         self._common = Common(folder, catalog, files, dict(channels or {}), tuple(notes))
-        self._inbox: Backlog[tuple[str, Document] | Callable[[], None]] = Backlog(INBOX_BYTES)
-        self._reader = StackReader(layout, catalog.earlier_documents if catalog else None, patience_s)
+        self._inbox: Backlog[tuple[str, Document, float] | Callable[[], None]] = Backlog(INBOX_BYTES)
+        access = FileAccess(handlers or {}, root_map or {})
+        self._reader = StackReader(layout, catalog.earlier_documents if catalog else None, patience_s, access)
         self._board = Board()
         self._solving = Solving(self._board, patience_s)
         self._reading = Worker("documents", self._step)
@@ -106,6 +113,7 @@ class LiveAnalysis(AbstractContextManager["LiveAnalysis"]):
         self._newest: StackAnalysis | None = None
         self._changed: set[StackState] = set()
         self._unreadable: tuple[str, ...] = ()
+        self._posted_problems: list[str] = []
         self._next_tick = 0.0
         call_at_exit(self.close)
 
@@ -116,7 +124,7 @@ class LiveAnalysis(AbstractContextManager["LiveAnalysis"]):
             if name in ("event", "event_page"):
                 doc = {**doc, "data": {key: _own_copy(value) for key, value in doc["data"].items()}}
                 size_bytes = size_of(doc["data"]) + 1024
-            self._inbox.put((name, doc), size_bytes)
+            self._inbox.put((name, doc, time.monotonic()), size_bytes)
             self._reading.wake()
             if name == "start" and START_KEY in doc:
                 offer_review(doc[START_KEY].get("stack_id"), self._bad_frames)
@@ -127,6 +135,11 @@ class LiveAnalysis(AbstractContextManager["LiveAnalysis"]):
     def status(self) -> Status:
         """The newest state of the newest stack. Cheap, and safe from any thread."""
         return self._board.status
+
+    @property
+    def regions(self) -> dict[str, Status]:
+        """The newest state of each region of the newest scan, by name. It is empty for a scan of one place."""
+        return self._board.regions
 
     @property
     def md(self) -> dict[str, Any]:
@@ -216,9 +229,9 @@ class LiveAnalysis(AbstractContextManager["LiveAnalysis"]):
             self._post_faults()
         return 0 if self._inbox else None if is_done else _TICK_S
 
-    def _read(self, name: str, doc: Document) -> None:
+    def _read(self, name: str, doc: Document, arrived: float) -> None:
         try:
-            self._take(self._reader.read(name, doc))
+            self._take(self._reader.read(name, doc, arrived))
         except Exception as error:
             logger.debug("A %s document could not be read", name, exc_info=True)
             self._unreadable = (f"A {name} document could not be read: {error}",)
@@ -226,11 +239,14 @@ class LiveAnalysis(AbstractContextManager["LiveAnalysis"]):
     def _take(self, updates: Iterable[Update]) -> None:
         for stack, frame, ended in updates:
             if is_new := stack not in self._analyses:
+                if not any(other.scan == "running" for other in self._analyses):
+                    self._board.forget_regions()
                 self._release()
                 self._analyses[stack] = StackAnalysis(self._settings_over(stack.settings), self._common)
                 self._unreadable = ()
             self._changed.add(stack)
-            if is_new or frame or ended:
+            # A problem is posted at once, since the reader may now wait long for a file.
+            if is_new or frame or ended or stack.problems != self._posted_problems:
                 scan = self._post(stack, show=not ended)
             if frame:
                 self._analyses[stack].review.add(frame)
@@ -240,7 +256,7 @@ class LiveAnalysis(AbstractContextManager["LiveAnalysis"]):
 
     def _post(self, stack: StackState, show: bool) -> Status:
         self._changed.discard(stack)
-        scan = stack.to_status()
+        scan, self._posted_problems = stack.to_status(), stack.problems
         scan = scan if stack.scan == "running" else replace(scan, state="finishing")
         self._newest = self._analyses[stack] if show else self._newest
         self._board.post_scan(self._analyses[stack], scan, show)

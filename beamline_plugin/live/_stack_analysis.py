@@ -1,6 +1,7 @@
 """The analysis of one stack, with every failure turned into a sentence for the user."""
 
 import logging
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -75,6 +76,7 @@ class StackAnalysis:
             with self._step("Saving the maps in the catalog"):
                 catalog.save_result(self.over(scan), self.settings.layout)
         if out is not None:
+            out = out / "regions" / re.sub(r"[^\w-]", "_", scan.region)[:60] if scan.region else out
             with self._step(f"Writing the results to {out}"):
                 write_outputs(self.over(scan), out, self._common.inputs)
                 self.folder = out

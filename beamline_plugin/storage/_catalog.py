@@ -3,7 +3,8 @@
 import hashlib
 import threading
 import time
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
@@ -17,7 +18,7 @@ from beamline_analysis.data import InputError
 from beamline_plans.metadata import INNER_KEY, SERIES_KEY, START_KEY, Series
 
 from .._threads import call_at_exit
-from ..documents import Document, Layout, Settings
+from ..documents import Document, FileAccess, Layout, Settings
 from ..documents.reader import title_of
 from ..outputs import summarise
 from ..status import Status
@@ -105,11 +106,20 @@ class Catalog(AbstractContextManager["Catalog"]):
         with self._up_to_date():
             return self._connection.bluesky_runs()
 
-    def stack(self, uid: str, *more_uids: str, layout: Layout | None = None) -> StoredStack:
+    def stack(
+        self,
+        uid: str,
+        *more_uids: str,
+        layout: Layout | None = None,
+        region: str | None = None,
+        handlers: Mapping[str, Callable[..., Any]] | None = None,
+        root_map: Mapping[Any, Any] | None = None,
+    ) -> StoredStack:
         """Return the stack that a run is a part of, given its uid or the beginning of it.
 
         Runs that resume each other come together, as do those of a saved result or with one `layout.stack_id`.
-        Otherwise name every run.
+        Otherwise name every run. `region` chooses among the places of a scan that is not ours. `handlers` and
+        `root_map` are as for `LiveAnalysis`.
         """
         with self._up_to_date():
             runs = self._connection.node("runs")
@@ -129,7 +139,7 @@ class Catalog(AbstractContextManager["Catalog"]):
         for other in found:
             self._refuse_if_behind(uid_of(other))
             settings = settings.or_else(Settings.from_md(other.metadata["start"]))
-        return StoredStack(found, settings)
+        return StoredStack(found, settings, FileAccess(handlers or {}, root_map or {}), region)
 
     def to_resume(self, uid: str) -> StoredStack:
         """Return the stack that a resumed scan goes on from: that of this run, or the newest of its time series."""
@@ -153,10 +163,11 @@ class Catalog(AbstractContextManager["Catalog"]):
         """Keep a stack's maps, summary, library and options under its latest run's uid, in place of earlier ones."""
         self.writer.save(result_document(status, layout))
 
-    def result(self, uid: str) -> Any:
-        """Return the Tiled client of the result that a run is a part of, or None if none was saved."""
+    def result(self, uid: str, region: str | None = None) -> Any:
+        """Return the Tiled client of the result that a run is a part of, or of one `region`'s, or None."""
         with self._up_to_date():
-            return find_result(self._connection.node("results"), uid_of(find_run(self._connection.node("runs"), uid)))
+            uid = uid_of(find_run(self._connection.node("runs"), uid))
+            return find_result(self._connection.node("results"), uid, region)
 
     def scans(self, limit: int = 20) -> list[ScanEntry]:
         """List the latest runs, newest first, without those that an image plan opened."""
@@ -240,4 +251,5 @@ def result_document(status: Status, layout: Layout | None) -> dict[str, Any]:
     lcf = snapshot.lcf
     settings = Settings(snapshot.library, snapshot.options, layout).to_md()
     metadata = {**summary, **settings, "phases": lcf and lcf.phases, "pixel_um": snapshot.pixel_um, "time": time.time()}
-    return {"uid": status.uid, "metadata": metadata, "arrays": arrays}
+    key = f"{status.uid}-{zlib.crc32(status.region.encode()):08x}" if status.region else status.uid  # they share runs
+    return {"uid": status.uid, "key": key, "metadata": metadata, "arrays": arrays}

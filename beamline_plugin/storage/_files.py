@@ -11,12 +11,11 @@ from tiled.client.utils import handle_error
 from tiled.utils import safe_json_dump
 
 from ..documents import Document
-from ..documents.external import dataset_of
+from ..documents.external import HDF5_SUFFIXES, dataset_of
 from ._hdf5 import HDF5, WHOLE_FILE, Hdf5Files, Placing
 
 SKIPPED_KEY = "skipped_indices"
 ITEMS_KEY = "event_items"
-_HDF5_SUFFIXES = (".h5", ".hdf", ".hdf5", ".nxs")
 
 
 class Locator:
@@ -27,7 +26,7 @@ class Locator:
 
     def resource(self, doc: Document, mimetypes: MutableMapping[str, str]) -> Document:
         """Add an HDF5 file's spec to `mimetypes`: beamlines coin their own, and Tiled knows only some."""
-        if not doc["resource_path"].lower().endswith(_HDF5_SUFFIXES):
+        if not doc["resource_path"].lower().endswith(HDF5_SUFFIXES):
             return doc
         mimetypes[doc["spec"].upper()] = HDF5
         return {**doc, "resource_kwargs": {"dataset": dataset_of(doc), **doc["resource_kwargs"]}}

@@ -7,19 +7,21 @@ and builds a whole run in memory. This one yields every stored row in its order,
 import heapq
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from beamline_analysis.data import Array
+from beamline_analysis.data import Array, InputError
 
 from ..documents import Document
-from ..documents.external import Deferred, take
+from ..documents.external import AS_WRITTEN, Deferred, External, FileAccess, take
 from ._columns import ORIGINAL_KEY
 from ._errors import describe
 from ._files import ITEMS_KEY, SKIPPED_KEY
 from ._hdf5 import FLAT_DIM
+from ._references import references_in
 
 _BLOCK_BYTES = 4 << 20
 Named = tuple[str, Document]
@@ -66,11 +68,23 @@ class _Column:
 
 @dataclass(frozen=True)
 class _Reading(Deferred):
-    column: _Column
-    index: int
+    """An array of one event: from the detector's file if this machine can read that, and else from the catalog."""
 
-    def read(self) -> Array:
-        return self.column.event(self.index)
+    column: _Column | None
+    index: int
+    reference: External | None
+
+    def read(self, access: FileAccess = AS_WRITTEN) -> Array:
+        if self.reference is None:
+            assert self.column is not None
+            return self.column.event(self.index)
+        try:
+            return self.reference.read(access)
+        except (OSError, InputError):
+            if self.column is not None:
+                with suppress(OSError, LookupError):
+                    return self.column.event(self.index)
+            raise
 
 
 class Replay:
@@ -111,7 +125,9 @@ class Replay:
             rows = [{"seq_num": index + 1, "time": descriptor["time"]} for index in range(n_events)]
         for index in range(self._n_sent[name], min(len(rows), n_events)):
             row = rows[index]
-            data = {names[key]: _Reading(columns[key], index) if key in columns else row.get(key) for key in keys}
+            files = references_in(row)
+            data = {names[key]: row.get(key) for key in keys}
+            data |= {names[key]: _Reading(columns.get(key), index, files.get(key)) for key in {*columns, *files}}
             place = {"descriptor": descriptor["uid"], "seq_num": row["seq_num"], "time": row["time"]}
             yield "event", {**place, "data": data}
             self._n_sent[name] = index + 1

@@ -23,14 +23,14 @@ class Rows:
         self._rows: list[dict[str, Any]] = []
         self.nodes: dict[str, Any] = {}
 
-    def add(self, event: Document) -> None:
+    def add(self, event: Document, more_columns: Document) -> None:
         """Keep each reading as what it is, which a descriptor may not tell truly."""
         data = {
             key: value if key in self._ragged else self._columns.fit(self._name, key, value, self._keys[key]["dtype"])
             for key, value in event["data"].items()
         }
         times = {f"ts_{key}": time for key, time in event["timestamps"].items()}
-        self._rows.append({"seq_num": event["seq_num"], "time": event["time"], **data, **times})
+        self._rows.append({"seq_num": event["seq_num"], "time": event["time"], **data, **times, **more_columns})
 
     def flush(self) -> None:
         """Write the arrays, and then the rows that make them visible."""

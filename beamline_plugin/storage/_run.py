@@ -8,6 +8,7 @@ from bluesky_tiled_plugins.writing.tiled_writer import RunNormalizer
 from ..documents import Document
 from ._columns import Columns
 from ._files import Files, Locator
+from ._references import EventReferences
 from ._rows import Rows
 
 SIGNATURE_KEY = "beamline_plugin_journal"
@@ -30,12 +31,16 @@ class RunWriter:
         self._rows: dict[str, Rows] = {}
         self._files: dict[str, Files] = {}
         self._locator = Locator()
-        patches = {"descriptor": columns.rename_keys, "event": columns.rename_readings, "datum": self._locator.datum}
+        self._references = EventReferences()
+        self._more_columns: dict[str, str] = {}  # for the event in hand
+        patches = {"descriptor": columns.rename_keys, "event": self._patch_event, "datum": self._patch_datum}
         self._normaliser = RunNormalizer(patches)
         self._normaliser.subscribe(self._write)
         self("start", start)
 
     def __call__(self, name: str, doc: Document) -> None:
+        if name != "datum":  # Those come to `_patch_datum`, in pages or not.
+            self._references.add(name, doc)
         if name == "resource":
             doc = self._locator.resource(doc, self._normaliser.spec_to_mimetype)
         self._normaliser(name, doc)
@@ -47,9 +52,18 @@ class RunWriter:
         for rows in self._rows.values():
             rows.flush()
 
+    def _patch_datum(self, datum: Document) -> Document:
+        given = {name: value for name, value in datum["datum_kwargs"].items() if name != "_resource_spec"}
+        self._references.add("datum", {**datum, "datum_kwargs": given})
+        return self._locator.datum(datum)
+
+    def _patch_event(self, event: Document) -> Document:
+        self._more_columns = self._references.columns(event)
+        return self._columns.rename_readings(event)
+
     def _write(self, name: str, doc: Document) -> None:
         if name == "event":
-            self._rows[self._stream_of[doc["descriptor"]]].add(doc)
+            self._rows[self._stream_of[doc["descriptor"]]].add(doc, self._more_columns)
         elif name == "stream_resource":
             self._resources[doc["uid"]] = doc
         elif name == "stream_datum":

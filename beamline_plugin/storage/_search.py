@@ -33,9 +33,10 @@ def runs_among(runs: Any, uids: Sequence[str]) -> list[Any]:
     )
 
 
-def find_result(results: Any, uid: str) -> Any:
+def find_result(results: Any, uid: str, region: str | None = None) -> Any:
     """Return the newest saved result that a run is a part of, or None."""
     found = list(results.search(Contains("runs", uid)).values()) if results is not None else []
+    found = [result for result in found if region in (None, result.metadata.get("region"))]
     return max(found, key=lambda result: result.metadata["time"], default=None)
 
 

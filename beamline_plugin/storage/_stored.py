@@ -8,7 +8,7 @@ import beamline_analysis
 from beamline_analysis.data import AnalysisOptions, Array, Frame, InputError, Library
 from beamline_plans import metadata as keys
 
-from ..documents import Settings, StackReader, Update
+from ..documents import FileAccess, Settings, StackReader, Update
 from ..status import Status
 from ._replay import Named, Replay, in_order
 
@@ -28,8 +28,8 @@ class StoredStack:
         The state of its scan, without a snapshot. It is filled in as `frames` is read.
     """
 
-    def __init__(self, runs: Sequence[Any], settings: Settings) -> None:
-        self._runs = runs
+    def __init__(self, runs: Sequence[Any], settings: Settings, access: FileAccess, region: str | None) -> None:
+        self._runs, self._access, self._region = runs, access, region
         self._outer = [run for run in runs if keys.INNER_KEY not in run.metadata["start"]]
         self.uid: str = self._outer[-1].metadata["start"]["uid"]
         self.library, self.options, self.layout = settings.library, settings.options, settings.layout
@@ -46,14 +46,22 @@ class StoredStack:
 
     def frames(self) -> Iterator[Frame]:
         """Yield its frames in the order of the scan, one at a time, through the code that reads a live scan."""
-        reader, stack, problems = StackReader(self.layout), None, []
+        reader, stack, problems = StackReader(self.layout, access=self._access), None, []
+        regions: dict[str, None] = {}
         for update in self._updates(reader):
             problems = update.stack.problems
             if update.frame:
+                regions[region := update.stack.region or "1"] = None
+                if self._region not in (None, region):
+                    continue
+                if stack is not None and stack is not update.stack and stack.key == update.stack.key:
+                    raise InputError(f"the scan {self.uid} holds several regions; choose one, such as {region!r}")
                 if stack not in (None, update.stack):
                     raise InputError(f"the runs with {self.uid} hold images of several stacks; name those of one")
                 stack = update.stack
                 yield update.frame
+        if stack is None and regions:
+            raise InputError(f"the scan {self.uid} has no region {self._region!r}; choose from {', '.join(regions)}")
         if stack is None:
             usual = "It ended before its first." if keys.START_KEY in self.start else "Give the layout that fits it."
             raise InputError(f"run {self.uid} has no image to analyse. {[*problems, *reader.problems, usual][0]}")

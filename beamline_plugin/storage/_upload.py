@@ -115,13 +115,13 @@ class Upload:
         if doc["uid"] not in map(uid_of, runs) and not all(upload.is_done for upload in self.earlier):
             raise StorageError(f"the result of {self.uid} waits for its run")
         tags = sorted(set.intersection(*map(access_tags, runs)) if runs else ()) or None
-        results = connection.node("results", create=True)
-        if (there := results.get(doc["uid"])) is not None:
+        results, name = connection.node("results", create=True), doc.get("key", doc["uid"])
+        if (there := results.get(name)) is not None:
             if not there.metadata.keys() >= _RESULT_KEYS:
-                raise StorageError(f"results/{doc['uid']} there is not a result of ours; move it away")
-            results.delete_contents(doc["uid"], recursive=True, external_only=False)
-        node = results.create_container(doc["uid"], metadata=doc["metadata"], access_tags=tags)
-        connection.sweep("results", doc["uid"])
+                raise StorageError(f"results/{name} there is not a result of ours; move it away")
+            results.delete_contents(name, recursive=True, external_only=False)
+        node = results.create_container(name, metadata=doc["metadata"], access_tags=tags)
+        connection.sweep("results", name)
         for key, (array, dims) in doc["arrays"].items():
             node.write_array(array, key=key, dims=dims, access_tags=tags)
 

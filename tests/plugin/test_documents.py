@@ -61,8 +61,8 @@ def test_a_rewind_into_the_previous_image_replaces_its_rows():
     assert not stack.problems
 
 
-def test_an_image_without_its_own_flat_is_left_out_and_reported():
-    documents, layout = sites.fxi()
+def test_an_image_without_its_own_flat_is_left_out_and_reported(tmp_path):
+    documents, layout = sites.fxi(tmp_path)
     frames, stack = read(documents[:-2], layout)
     assert [frame.energy_ev for frame in frames] == ENERGY_EV[:-1]
     assert "image 5 has no flat" in stack.problems[0]
@@ -90,25 +90,26 @@ def test_the_read_back_energy_is_kept_beside_the_requested_one():
 
 def test_a_file_that_appears_late_is_read_then_and_a_missing_one_is_reported(tmp_path):
     documents, layout = sites.hxn(tmp_path)
-    (tmp_path / "hxn0.h5").rename(tmp_path / "late")
-    (tmp_path / "hxn3.h5").unlink()
+    (tmp_path / "ROI0_0.h5").rename(tmp_path / "late")
+    (tmp_path / "ROI0_3.h5").unlink()
     reader, frames = StackReader(layout), []
     for name, doc in documents:
         if name == "stop" and doc["num_events"].get("baseline") == 2 and (tmp_path / "late").exists():
             assert not frames
-            (tmp_path / "late").rename(tmp_path / "hxn0.h5")
+            (tmp_path / "late").rename(tmp_path / "ROI0_0.h5")
         frames += [update.frame for update in reader.read(name, doc) if update.frame]
     assert_array_equal([frame.data for frame in frames], COUNTS[[0, 1, 2, 4]])
     (problem,) = list(reader.end())[-1].stack.problems
-    assert "hxn3.h5" in problem
+    assert "ROI0_3.h5" in problem
 
 
 def test_a_file_is_read_while_its_writer_has_it_open(tmp_path):
-    documents, layout = sites.hxn(tmp_path)
-    with h5py.File(tmp_path / "hxn0.h5", "w", libver="latest") as file:
-        file["/entry/data/data"] = COUNTS[0].ravel()
+    documents, layout = sites.fxi(tmp_path)
+    with h5py.File(tmp_path / "andor.h5", "w", libver="latest") as file:
+        file["/entry/data/data"] = np.repeat([COUNTS[2], COUNTS[0], COUNTS[1]], 5, axis=0)
         file.swmr_mode = True
-        assert_array_equal(read(documents, layout)[0][0].data, COUNTS[0])
+        (frame,), _ = read(documents, layout)
+    assert_array_equal([frame.dark, frame.data, frame.flat], COUNTS[[2, 0, 1]])
 
 
 def test_alignment_maps_are_ignored_by_match_and_never_mixed_in_without():
