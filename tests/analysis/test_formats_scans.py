@@ -256,6 +256,10 @@ def test_a_damaged_project_reads_right_or_is_refused_in_one_line(tmp_path_factor
     assert peak < 100e6
 
 
+def test_a_group_whose_first_line_is_damaged_is_not_lost(save):
+    assert read_library(save(PROJECTS["perl"].replace(b"$old_group", b"?"), "a.prj")).names == ("A", "B")
+
+
 def test_a_project_that_unzips_past_the_limit_is_refused(save):
     with pytest.raises(InputError, match="limit of 64 MB"):
         read_library(save(gzip.compress(bytes(10**6)) * 1000, "bomb.prj"))

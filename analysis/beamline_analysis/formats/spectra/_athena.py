@@ -31,7 +31,9 @@ def read_athena(path: Path, notes: list[str]) -> Iterator[Spectrum | Unread]:
     if text.lstrip().startswith("{"):
         groups = _json_groups(text)
     else:
-        groups = [_perl_group(record) for record in re.split(r"(?m)^\$old_group\b", text)[1:]]
+        # At both its ends, so that a group whose first line is damaged is not lost in its neighbour.
+        records = re.split(r"(?m)^(?=\$old_group\b|\[record\])", text)
+        groups = [_perl_group(record) for record in records if re.search(r"(?m)^(\$old_group|@args|@y)\b", record)]
         if not re.search(r"(?m)^1;", text):
             notes.append(f"{path.name} lacks the line that ends a project, so later groups may be missing.")
     for key, group in groups:
@@ -76,7 +78,8 @@ def _perl_group(record: str) -> tuple[str, dict[str, Any]]:
     }
     if len(args := group.pop("args", [""])) % 2 == 0:
         group["args"] = dict(zip(args[::2], args[1::2], strict=True))
-    return "".join(_perl_list(record.partition("\n")[0])[:1]), group
+    key = re.match(r"\$old_group = (.*)", record)
+    return "".join(_perl_list(key[1])[:1]) if key else "unnamed", group
 
 
 def _perl_list(body: str) -> list[str]:
