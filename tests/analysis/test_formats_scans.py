@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from beamline_analysis.data import InputError
 from beamline_analysis.formats import read_library
 from beamline_analysis.formats.spectra._writers import name_edge
-from support.scans import ENERGY_EV, MU, STYLES, TRUTH, Style, athena_project
+from support.raw_scans import ENERGY_EV, MU, STYLES, TRUTH, Style, athena_project
 
 
 @pytest.fixture

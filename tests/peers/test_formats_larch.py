@@ -6,7 +6,7 @@ from beamline_analysis.formats.spectra._athena import read_athena
 from beamline_analysis.formats.spectra._columns import Request
 from beamline_analysis.formats.spectra._readers import read_spectra
 from support.files import full_snapshot
-from support.scans import D_SPACING, ENERGY_EV, MU, STYLES
+from support.raw_scans import D_SPACING, ENERGY_EV, MU, STYLES
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # Larch leaves files open.
 

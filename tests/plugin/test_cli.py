@@ -12,7 +12,7 @@ from beamline_analysis import analyze, read_library, read_stack
 from beamline_analysis.formats import read_result
 from benchmarks.validation._maker import write_replay
 from support import toy
-from support.scans import Style
+from support.raw_scans import Style
 from support.twins import iron_twin, sixteen_ev
 
 COMMAND = [sys.executable, "-m", "beamline_plugin"]
