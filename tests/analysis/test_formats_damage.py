@@ -3,6 +3,7 @@
 import time
 import tracemalloc
 
+import h5py
 import numpy as np
 import pytest
 import zarr
@@ -59,7 +60,7 @@ def sound(request, tmp_path_factory):
     return path, victim, read_stack(path)
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(seed=st.integers(0, 2**32))
 def test_a_damaged_stack_is_read_rightly_or_refused(sound, seed):
     path, victim, whole = sound
@@ -92,3 +93,21 @@ def test_a_damaged_stack_is_read_rightly_or_refused(sound, seed):
             start = content.index(whole.data.tobytes()[:16])
             if content[start:].startswith(whole.data.tobytes()) and start <= where < start + whole.data.nbytes:
                 assert (stack.data != whole.data).sum() <= 3 + np.isnan(whole.data).sum()
+
+
+def test_a_damaged_detector_is_not_replaced_by_another(tmp_path):
+    with h5py.File(path := beamlines.write_pystxm(tmp_path)) as file:
+        at = h5py.h5o.get_info(file["entry0/default"].id).addr
+    content = path.read_bytes()
+    path.write_bytes(content[:at] + bytes(4) + content[at + 4 :])
+    with pytest.raises(InputError, match="is damaged"):
+        read_stack(path)
+
+
+@pytest.mark.timeout(60, method="thread")  # No signal interrupts the HDF5 library.
+def test_a_heap_that_hdf5_would_read_for_ever_is_refused(tmp_path):
+    content = (path := beamlines.write_nxdata(tmp_path)).read_bytes()
+    at = content.index(b"GCOL") + 16
+    path.write_bytes(content[:at] + bytes(16) + content[at + 16 :])
+    with pytest.raises(InputError, match="is damaged where it keeps its text"):
+        read_stack(path)

@@ -26,10 +26,10 @@ _CAUSES = {
     r"not a TIFF file": "is not a TIFF file; give a {kind} file",
     r"unable to lock file|already open for write": "is held by a program that writes it, or never closed it; "
     "wait for that to end, or run h5clear -s on a copy",
-    r"required filter|plugin|can't open directory": "is compressed with a filter that HDF5 lacks here; "
+    r"required filter|can't open directory": "is compressed with a filter that HDF5 lacks here; "
     "set HDF5_PLUGIN_PATH to the filters of the hdf5plugin package",
-    r"external (file|link)|can't open file": "links to a file that is missing; copy the files that were beside it",
-    r"object '(.+)' doesn't exist|KeyError: '(.+)'$": "has no {name!r}, which its format needs; save it again",
+    r"open external file|\(can't open file\)": "links to a file that is missing; copy the files that were beside it",
+    r"object '(.+)' doesn't exist|KeyError: '([\w./-]+)'$": "has no {name!r}, which its format needs; save it again",
 }
 
 
@@ -47,7 +47,7 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     except FileError:
         raise
     except InputError as error:
-        raise FileError(f"{path}: {error}") from None
+        raise FileError(f"{path}: {' '.join(str(error).splitlines())}") from None
     except (PermissionError, IsADirectoryError) as error:
         raise FileError(f"{path}: {error.strerror}; give a readable {kind} file") from None
     except Exception as error:  # On a damaged file, the parsing libraries raise nearly every built-in type.
@@ -79,7 +79,7 @@ def check_text_size(n_bytes: int) -> None:
 
 def check_size(shape: Sequence[int], dtype: DTypeLike, limit: int = MAX_MEMORY_BYTES) -> None:
     """Refuse an array that a header claims, before it is allocated."""
-    if np.dtype(dtype).kind not in "biuf":
+    if np.dtype(dtype).kind not in "biuf" or np.dtype(dtype).itemsize > 8:
         raise InputError(f"holds values of type {np.dtype(dtype)}; give real numbers")
     if (n_bytes := math.prod(shape) * np.dtype(dtype).itemsize) > limit:
         raise InputError(

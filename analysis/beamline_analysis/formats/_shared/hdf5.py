@@ -1,18 +1,40 @@
 """What the HDF5 formats share."""
 
 import re
+import struct
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, cast, get_args
 
 import h5py
 import numpy as np
 
-from ...data import Array, Floats, Signal
+from ...data import Array, Floats, InputError, Signal
 from .guard import MAX_MEMORY_BYTES, MAX_TEXT_BYTES, check_size
 from .units import to_ev
 
 SUFFIXES = (".h5", ".hdf", ".hdf5", ".nxs", ".stxm")
 SIGNAL_ATTRIBUTE = "signal_kind"
+_SEARCHED_BYTES = 4_000_000
+
+
+def check_strings(path: Path) -> None:
+    """Refuse a file whose heap of strings has an entry of no length, which the HDF5 library would read for ever.
+
+    Only the ends of a large file are searched, since the images lie between them.
+    """
+    with path.open("rb") as file:
+        head = file.read(_SEARCHED_BYTES)
+        file.seek(max(len(head), path.stat().st_size - _SEARCHED_BYTES))
+        parts = head, file.read()
+    for part in parts:
+        for heap in re.finditer(rb"GCOL\x01\0\0\0(.{8})", part, re.DOTALL):
+            at, end = heap.end(), min(heap.start() + int.from_bytes(heap[1], "little"), len(part))
+            while at + 16 <= end:
+                number, size = struct.unpack_from("<H6xQ", part, at)
+                if not (number or size):
+                    raise InputError("is damaged where it keeps its text; copy or save it again")
+                at += 16 + size + -size % 8 if number else size  # Entry 0 is the free space, with its own header.
 
 
 def texts(value: Any) -> list[str]:
@@ -48,8 +70,17 @@ def energies(dataset: Any) -> Floats:
     return to_ev(vector(dataset), units(dataset))
 
 
+def members(group: h5py.Group, kind: type[Any]) -> dict[str, Any]:
+    """Return the groups or the datasets. A link may lead nowhere, but a damaged member is an error."""
+    found = {
+        name: group[name] if group.get(name, getlink=True, getclass=True) is h5py.HardLink else group.get(name)
+        for name in group
+    }
+    return {name: member for name, member in found.items() if isinstance(member, kind)}
+
+
 def datasets(group: h5py.Group) -> dict[str, h5py.Dataset]:
-    return {name: member for name, member in group.items() if isinstance(member, h5py.Dataset)}
+    return members(group, h5py.Dataset)
 
 
 def axes(holder: Any) -> list[str]:

@@ -63,7 +63,7 @@ def refuse_one_energy(path: Path, file: h5py.File) -> Contents:
 
 def read_element_maps(folder: Path, channel: Choice, listed_ev: Callable[[], Floats | None]) -> Contents:
     """Read the line whose edge the energies cross. The other elements become channels."""
-    found, faults = _read_files(folder)
+    found, faults, others = _read_files(folder)
     scans = list(found.values())
     varying = [name for name in scans[0].energies if len({scan.energies.get(name, 0) for scan in scans}) > 1]
     source = next((name for name in varying if all(name in scan.energies for scan in scans)), None)
@@ -97,6 +97,7 @@ def read_element_maps(folder: Path, channel: Choice, listed_ev: Callable[[], Flo
             + f", at the energies in {source}" * bool(source)
             + ".",
             *(f"Left out {fault}." for fault in faults),
+            *(f"Left out {other}, which holds no element maps." for other in others),
             *notes,
             f"I0 is the scaler {monitor}." if monitor else "No scaler is known as I0, so the beam is not divided out.",
         ),
@@ -104,14 +105,18 @@ def read_element_maps(folder: Path, channel: Choice, listed_ev: Callable[[], Flo
     )
 
 
-def _read_files(folder: Path) -> tuple[dict[Path, _Maps], list[str]]:
-    """Return the maps that have the commonest size, and what is wrong with the other files of maps."""
-    found, faults = {}, []
+def _read_files(folder: Path) -> tuple[dict[Path, _Maps], list[str], list[str]]:
+    """Return the maps that have the commonest size, what is wrong with the other maps, and the files of other kinds."""
+    found, faults, others = {}, [], []
     for path in files_of(folder, hdf5.SUFFIXES):
         try:
-            with reading(path, "file of element maps"), h5py.File(path) as file:
-                if is_element_maps(file):
-                    found[path] = _read_file(file)
+            with reading(path, "file of element maps"):
+                hdf5.check_strings(path)
+                with h5py.File(path) as file:
+                    if is_element_maps(file):
+                        found[path] = _read_file(file)
+                    else:
+                        others.append(path.name)
         except FileError as error:
             faults.append(str(error))
     if not found:
@@ -120,7 +125,7 @@ def _read_files(folder: Path) -> tuple[dict[Path, _Maps], list[str]]:
     [(shape, _)] = Counter(maps.shape for maps in found.values()).most_common(1)
     for path in [path for path, maps in found.items() if maps.shape != shape]:
         faults.append(f"{path}: has maps of shape {found.pop(path).shape}, and the other files {shape}")
-    return found, faults
+    return found, faults, others
 
 
 def _read_file(file: h5py.File) -> _Maps:

@@ -7,7 +7,7 @@ from ._cube import by_role, role_of
 
 
 def groups_of(parent: h5py.Group, nx_class: str) -> dict[str, h5py.Group]:
-    groups = {name: group for name, group in parent.items() if isinstance(group, h5py.Group)}
+    groups = hdf5.members(parent, h5py.Group)
     return {name: group for name, group in groups.items() if hdf5.text(group.attrs.get("NX_class")) == nx_class}
 
 

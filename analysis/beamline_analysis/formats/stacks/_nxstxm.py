@@ -33,8 +33,12 @@ def read_nxstxm(path: Path, file: h5py.File, channel: Choice, region: Choice) ->
     regions = stxm_entries(file)
     place, on_region = choose(regions, region, "region", regions[:1])
     entry = file[place]
-    detectors, monitors = (groups_of(entry, nx_class) for nx_class in ("NXdata", "NXmonitor"))
-    detectors.pop("binned_values", None)
+    plotted, monitors = (groups_of(entry, nx_class) for nx_class in ("NXdata", "NXmonitor"))
+    detectors = {
+        name: group
+        for name, group in hdf5.members(entry, h5py.Group).items()
+        if (name in plotted or "stxm_scan_type" in group) and name not in (*monitors, "binned_values")
+    }
     if not (names := list(detectors)):
         raise InputError(f"has no NXdata group in {place}, so it holds no images; give a finished scan")
     name, on_channel = choose(names, channel, "channel", ["default"] if "default" in names else first_detector(names))

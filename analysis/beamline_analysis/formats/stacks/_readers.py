@@ -72,6 +72,8 @@ READERS = (
 
 def read_contents(path: Path, channel: Choice, region: Choice, listed_ev: Callable[[], Floats | None]) -> Contents:
     """Read a file or a folder. `listed_ev` reads the user's list of energies, if there is one."""
+    if h5py.is_hdf5(path):
+        hdf5.check_strings(path)
     if (reader := next((reader for reader in READERS if reader.owns(path)), None)) is None:
         raise InputError(
             "is not a kind of stack that can be read; give a .hdr, .ncb, TIFF, HDF5 or Zeiss file, or a folder of them"

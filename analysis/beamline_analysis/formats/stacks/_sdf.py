@@ -148,7 +148,9 @@ def _value(token: str, tokens: Iterator[str]) -> Any:
             items.append(_value(token, tokens))
     else:
         raise InputError("the header is truncated; copy it again")
-    return items[1:]  # A list starts with its length.
+    if items and not str(items[0]).isdecimal():
+        raise InputError("has a list that does not begin with its length, so it is damaged; copy it again")
+    return items[1:]
 
 
 def _take(channels: dict[str, Array], pattern: re.Pattern[str]) -> Array | None:
