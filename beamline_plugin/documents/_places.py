@@ -73,7 +73,9 @@ class Regions:
         self._visits: dict[StackState, dict[FrameKey, tuple[float, Place]]] = {first: {}}
         self._axes: set[str] = set()  # on which the places differ
         self._means: dict[tuple[StackState, float], tuple[FrameKey, float, float]] = {}
+        self._repeated_ev: set[float] = set()
         self._unlike_ev: set[float] = set()
+        self._is_mixed = False
 
     def stack_for(self, frame: Frame, place: Place) -> StackState | None:
         """Return the stack that a frame belongs to, which may be new, or None if the frame must be left out."""
@@ -112,15 +114,17 @@ class Regions:
         return stack
 
     def _is_like_its_repeats(self, stack: StackState, frame: Frame) -> bool:
-        """Catch places that the documents do not tell apart. One odd repeat may be a beam dump, so it takes two."""
+        """Catch places that the documents do not tell apart. A few odd repeats are retakes after beam dumps."""
         mean, error = _mean(frame)
         key, before, its_error = self._means.setdefault((stack, frame.requested_ev), (frame.key, mean, error))
         if key == frame.key:
             self._means[stack, frame.requested_ev] = key, mean, error
             return True
+        self._repeated_ev.add(frame.requested_ev)
         if abs(mean - before) > max(_UNLIKE * max(abs(mean), abs(before)), 6 * np.hypot(error, its_error)):
             self._unlike_ev.add(frame.requested_ev)
-        if len(self._unlike_ev) < 2:
+        self._is_mixed |= len(self._unlike_ev) >= (2 if 2 * len(self._repeated_ev) > len(self._means) else 5)
+        if not self._is_mixed:
             return True
         stack.report(
             f"Images at one energy differ by over {_UNLIKE:.0%}, as those of different places do, so further repeats "

@@ -32,6 +32,7 @@ class Records:
     def __init__(self, wanted: Callable[[Document], Collection[str]], access: FileAccess) -> None:
         self.dropped = False
         self.waiting: deque[Record] = deque()
+        self.n_waiting: Counter[str] = Counter()  # by stream
         self.error = ""  # why the oldest of those cannot be read
         self.highest: Counter[str] = Counter()  # each stream's seq_num
         self._wanted, self._access = wanted, access
@@ -60,15 +61,21 @@ class Records:
 
     def pop(self) -> Record | None:
         """Return the oldest waiting record, or None, leaving it to wait, if its file cannot be read yet."""
-        record = self.waiting.popleft()
+        record = self.drop()  # for good, if no handler can ever read it
         try:
             record = self._loaded(record)
         except (OSError, LookupError) as error:
             self.error = str(error)
             self.waiting.appendleft(record)
+            self.n_waiting[record.stream] += 1
             return None
         self.error = ""
         return record
+
+    def drop(self) -> Record:
+        """Stop waiting for the oldest record."""
+        self.n_waiting[self.waiting[0].stream] -= 1
+        return self.waiting.popleft()
 
     def is_overtaken(self) -> bool:
         """Return whether a later record of the oldest one's stream can be read, so that its file is not just late."""
@@ -119,6 +126,7 @@ class Records:
         if data and len(whole) == len(keys):
             self._partial.pop((stream, seq_num), None)
             self.waiting.append(Record(stream, seq_num, whole, arrived))
+            self.n_waiting[stream] += 1
         elif data:
             self._partial[stream, seq_num] = whole
 

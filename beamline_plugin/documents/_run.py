@@ -124,16 +124,14 @@ class Run:
         """Say what keeps the frames from coming, once the next frame has begun or some seconds have passed."""
         records, n_pieces = self.records, self.images.n_pieces
         if records.waiting and records.error:
-            oldest = records.waiting[0]
-            n_later = records.highest[oldest.stream] - oldest.seq_num
-            if n_later >= n_pieces or time.monotonic() - oldest.arrived > _LATE_S:
+            if max(records.n_waiting.values()) > n_pieces or time.monotonic() - records.waiting[0].arrived > _LATE_S:
                 return f"The maps wait for a detector's file that cannot be read yet: {records.error}"
         if key := records.never_given(n_pieces + 1):
             return f"The maps wait for {key!r}, which no event has had so far."
         return self.images.hold_up
 
     def _give_up(self) -> None:
-        self.records.waiting.popleft()
+        self.records.drop()
         lost = "A detector's file cannot be read, so its pixels are masked"
         self.stack.report(f"{lost}: {self.records.error}", kind=lost)
 

@@ -55,7 +55,7 @@ class Connection:
 
         self._connect()
         if name not in self._nodes:
-            families = ("container", "composite", "array", "table", "ragged")
+            families = ("container", "composite", "array", "table", "ragged", "bytes")
             plain = {family: DISPATCH["numpy"][family] for family in families if family in DISPATCH["numpy"]}
             node = self._client(self._path, plain)
             if is_runs := any(spec.name == _RUNS_SPEC for spec in node.specs):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import MutableMapping
-from dataclasses import asdict, replace
+from dataclasses import asdict, replace, replace
 from typing import Any
 from urllib.parse import unquote
 
@@ -116,7 +116,8 @@ class _OtherFiles:
             consolidator.consume_stream_datum(datum)
 
     def place(self, is_last: bool) -> Placing:
-        files = (asset for series in self._series.values() for asset in series.assets)
+        # A file of an unknown format is listed once for each of its datums.
+        files = {asset.data_uri: asset for series in self._series.values() for asset in series.assets}.values()
         assets = [replace(asset, num=number) for number, asset in enumerate(files)]
         return Placing(replace(self._whole.get_data_source(), assets=assets))
 
