@@ -29,6 +29,7 @@ class EnergyTable(_Table):
     readback: PV | None = None
     unit: Literal["eV", "keV"]
     backlash_ev: NotNegative = 0.0
+    tolerance_ev: Positive | None = None
     regions_ev: list[tuple[Positive, Positive, Positive]] = []
 
     @model_validator(mode="after")
@@ -54,10 +55,23 @@ class DetectorTable(_Table):
     i0: PV | None = None
     channels: dict[Annotated[str, Field(pattern=r"^\w+$")], PV] = {}
     signal: Signal | None = None
+    counter: PV | None = None
+    busy: PV | None = None
+    stop: PV | None = None
+    unsigned: bool | None = None
+    unchecked: list[str] = []
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        known = ["image", *(["i0"] if self.i0 else []), *(f"channels.{name}" for name in self.channels)]
+        if unknown := [key for key in self.unchecked if key not in known]:
+            raise ValueError(f"unchecked has {unknown[0]!r}; choose from {', '.join(known)}")
+        return self
 
 
 _NEEDED = {"camera": ("exposure_s",), "raster": ("y", "x", "unit", "origin_um", "pixel_um", "dwell_s")}
 _NEEDED["fly"] = (*_NEEDED["raster"], "n_points")
+_OPTIONAL = {"camera": ("pixel_um", "dwell_s"), "raster": ("snake",), "fly": ("snake", "run_up_s", "binning")}
 
 
 class ImageTable(_Table):
@@ -72,22 +86,36 @@ class ImageTable(_Table):
     origin_um: tuple[Number, Number] | None = None
     snake: bool = False
     n_points: PV | None = None
+    run_up_s: NotNegative | None = None
+    binning: Literal["position", "time", "gate"] = "position"
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         needed = _NEEDED[self.mode]
         if missing := [key for key in needed if getattr(self, key) is None]:
             raise ValueError(f'mode "{self.mode}" needs {", ".join(missing)}')
-        optional = ("pixel_um", "dwell_s") if self.mode == "camera" else ("snake",)
-        if unused := sorted(self.model_fields_set - {"mode", "shape", *needed, *optional}):
+        if unused := sorted(self.model_fields_set - {"mode", "shape", *needed, *_OPTIONAL[self.mode]}):
             raise ValueError(f'mode "{self.mode}" does not use {", ".join(unused)}; leave it out')
         return self
 
 
 class ShutterTable(_Table):
-    pv: PV
+    pv: PV | None = None
+    open_pv: PV | None = None
+    close_pv: PV | None = None
+    status: PV | None = None
     open: int | str
     closed: int | str
+    status_open: int | str | None = None
+    status_closed: int | str | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if any((self.open_pv, self.close_pv)) if self.pv else not all((self.open_pv, self.close_pv, self.status)):
+            raise ValueError("give either pv, or open_pv, close_pv and status")
+        if {"status_open", "status_closed"} & self.model_fields_set and not (self.pv and self.status):
+            raise ValueError("status_open and status_closed go with pv and status; leave them out")
+        return self
 
 
 class BeamTable(_Table):

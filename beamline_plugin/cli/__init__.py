@@ -14,6 +14,7 @@ from ._housekeeping import export, ioc, list_scans, sync
 from ._options import with_groups
 from ._scan import scan
 from ._select import select
+from ._stopping import handle_signals
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 for _command in (select, scan, analyze, watch, list_scans, export, sync, ioc):
@@ -37,7 +38,7 @@ def _root(
 
 def main() -> None:
     """Run the command line. A fault that the user can put right is one line, without a traceback."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # end as on Ctrl-C, with the files closed
+    handle_signals(signal.default_int_handler)  # end as on Ctrl-C, with the files closed
     # Failures without a traceback are printed as warnings already.
     logging.getLogger("beamline_plugin.live.analysis").addFilter(lambda record: bool(record.exc_info))
     try:

@@ -1,8 +1,6 @@
 """`scan`: choose energies, take them, and analyse them as they come."""
 
 import logging
-import signal
-import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -20,6 +18,7 @@ from ._options import Fitting, Showing
 from ._planning import Planning, cost_lines, on_the_frames
 from ._present import check_out, conclude, page, say
 from ._sources import BeamlineChoice
+from ._stopping import Stopping
 
 _WATCHING_S = 30  # how long a simulated scan lasts when it is served and given no speed
 
@@ -37,7 +36,7 @@ def scan(
     from ..views.terminal import show_progress
     from . import _preflight as preflight
 
-    with ExitStack() as cleanup:
+    with Stopping() as stopping, ExitStack() as cleanup:
         catalog = stored = None
         if resume is not None:
             catalog = cleanup.enter_context(plugin.open_catalog(showing.catalog, create=False))
@@ -95,43 +94,50 @@ def scan(
             plan = partial(plans.resume_stack, *devices, progress, live, setup=beamline.setup, md=md)
         with page(lambda: live.status, showing):
             with show_progress(lambda: live.status):
-                _run(plan, catalog, live)
+                _run(plan, catalog, live, stopping)
             conclude(live.status, showing)
             say(_truth_lines(live.status, sim))
+            stopping.saved()
 
 
-def _run(plan: Callable[[], Any], catalog: "plugin.Catalog", live: "plugin.LiveAnalysis") -> None:
+def _run(plan: Callable[[], Any], catalog: "plugin.Catalog", live: "plugin.LiveAnalysis", stopping: Stopping) -> None:
     """Run a plan, and wait for its data to be stored and analysed, however it ends."""
     from bluesky import RunEngine
     from bluesky.utils import FailedStatus, RunEngineInterrupted
 
-    logging.getLogger("bluesky").addHandler(logging.NullHandler())  # or it prints each error before we do
+    for name in ("bluesky", "ophyd"):  # or they print each error before we do
+        logging.getLogger(name).addHandler(logging.NullHandler())
     # The engine trips harmlessly over a status that finishes after a pause cancelled the wait for it.
     logging.getLogger("asyncio").addFilter(lambda record: "_status_object_completed" not in str(record.msg))
-    engine = RunEngine()
+    engine, uids = RunEngine(context_managers=[]), []
     engine.subscribe(catalog.writer)  # the raw data comes first
     engine.subscribe(live)
+    engine.subscribe(lambda _, start: uids.append(start["uid"]), "start")
 
-    def stop(*_: object) -> None:
-        """Pause, since an exception in this thread would make the engine panic with the shutter open."""
-        if engine.state.can_pause:
-            signal.signal(signal.SIGTERM, signal.SIG_IGN)  # `timeout` sends it twice
-            threading.Thread(target=engine.request_pause).start()
+    def with_hint(cause: str) -> str:
+        return f"{cause}. What was measured is kept; go on with --resume {uids[-1]}" if uids else cause
 
-    before = signal.signal(signal.SIGTERM, stop)
+    def stoppable() -> Any:
+        try:
+            yield from plan()
+        except Exception as error:
+            failures.append(error)  # An abort swallows it, with its notes on what could not be made safe.
+            raise
+
+    failures: list[BaseException] = []
     try:
-        engine(plan())
-    except (RunEngineInterrupted, KeyboardInterrupt, BeamlineError, FailedStatus, OSError) as error:
-        stopped = isinstance(error, RunEngineInterrupted | KeyboardInterrupt)
-        if engine.state == "paused":
-            engine.abort("stopped by the user")
+        with stopping.running(engine, lambda: with_hint("stopped before the result was written")):
+            try:
+                engine(stoppable())
+            finally:
+                if engine.state == "paused":
+                    engine.abort("stopped by the user")
+    except (RunEngineInterrupted, BeamlineError, FailedStatus, OSError) as error:
         live.close()
         reason = error.__cause__ if isinstance(error, FailedStatus) and error.__cause__ else error
-        cause = "the scan was stopped" if stopped else "; ".join([str(reason), *getattr(error, "__notes__", ())])
-        hint = f". What was measured is kept; go on with --resume {live.status.uid}" if live.status.uid else ""
-        raise BeamlineError(f"{cause}{hint}") from error
-    finally:
-        signal.signal(signal.SIGTERM, before)
+        cause = "the scan was stopped" if isinstance(error, RunEngineInterrupted) else str(reason)
+        notes = [note for failure in failures for note in getattr(failure, "__notes__", ())]
+        raise BeamlineError(with_hint("; ".join([cause, *notes]))) from error
     live.close()
     catalog.writer.flush()
 

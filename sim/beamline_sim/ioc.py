@@ -16,6 +16,7 @@ from ._motors import Done, SimMotor
 
 PREFIX = "SIM:"
 _LOOPBACK = "127.0.0.1"
+_RUN_UP_S = 0.1
 
 
 async def _finished(status: Done) -> None:
@@ -29,14 +30,16 @@ class _Motor(PVGroup):  # type: ignore[misc]
 
     record = pvproperty(name="", value=0.0, record="motor", precision=4)
 
-    def __init__(self, motor: SimMotor) -> None:
+    def __init__(self, motor: SimMotor, unit: str) -> None:
         super().__init__(prefix=PREFIX + motor.name)
-        self._motor = motor
+        self._motor, self._unit = motor, unit
 
     @record.startup  # type: ignore[untyped-decorator]
     async def _start(self, record: Any, async_lib: Any) -> None:
         fields, (low, high) = record.field_inst, self._motor.limits
         await record.write(self._motor.position, verify_value=False, lower_ctrl_limit=low, upper_ctrl_limit=high)
+        await record.write_metadata(units=self._unit)
+        await fields.seconds_to_velocity.write(_RUN_UP_S)
         await fields.user_low_limit.write(low)
         await fields.user_high_limit.write(high)
         await fields.velocity.write(self._motor.velocity.get())
@@ -73,7 +76,20 @@ def _detector(name: str, detector: Any, size: int) -> dict[str, Any]:
     keys = [key for key in (hints["image_key"], hints["i0_key"], *hints["channel_keys"].values()) if key]
     channels = {key: ChannelFloat(value=np.zeros(size, np.float32), max_length=size) for key in keys}
 
-    async def acquire(_: int) -> None:
+    exposures: set[asyncio.Task[None]] = set()
+
+    async def acquire(start: int) -> None:
+        """Expose, or on a put of 0 end the exposure without an image."""
+        for exposure in exposures:
+            exposure.cancel()
+        if start:
+            exposures.add(exposure := asyncio.create_task(expose()))
+            exposure.add_done_callback(exposures.discard)
+            await asyncio.wait([exposure])
+        elif hasattr(detector, "pause"):
+            detector.pause()
+
+    async def expose() -> None:
         await _finished(detector.trigger())
         for key, reading in detector.read().items():
             await channels[key].write(np.ravel(reading["value"]).astype(np.float32))
@@ -82,16 +98,23 @@ def _detector(name: str, detector: Any, size: int) -> dict[str, Any]:
 
 
 def _database(sim: SimBeamline) -> dict[str, Any]:
+    shutter_status = ChannelInteger(value=sim.shutter.get())
+
+    async def move_shutter(value: int) -> None:
+        await _finished(sim.shutter.set(value))
+        await shutter_status.write(value)
+
     database = {
         f"{PREFIX}ring_current": ChannelDouble(value=sim.ring_current.get()),
-        f"{PREFIX}shutter": _Action(lambda value: _finished(sim.shutter.set(value)), sim.shutter.get()),
+        f"{PREFIX}shutter": _Action(move_shutter, sim.shutter.get()),
+        f"{PREFIX}shutter:status": shutter_status,
         f"{PREFIX}row:n_points": _Action(lambda value: _finished(sim.row_detector.n_points.set(value)), 1),
         **_detector("scan", sim.detector, sim.shape[0] * sim.shape[1]),
         **_detector("row", sim.row_detector, 4096),
         **_detector("point", sim.point_detector, 1),
     }
     for motor in (sim.mono, sim.y, sim.x, sim.zone_plate):
-        database.update(_Motor(motor).pvdb)
+        database.update(_Motor(motor, "eV" if motor is sim.mono else "um").pvdb)
     return database
 
 

@@ -38,6 +38,9 @@ def test_the_example_describes_the_simulators_full_scan():
         ("[7090, 7110, 4]", "[7110, 7090, 4]", "regions_ev runs backwards"),
         ("[7090, 7110, 4]", "[7090, 7110, 1e-9]", "regions_ev holds over"),
         ("format_version = 1", "format_version = 2", "format_version is 2"),
+        ('pv = "SIM:shutter"', 'open_pv = "A"', "give either pv, or open_pv, close_pv and status"),
+        ('status = "SIM:shutter:status"', "status_open = 2", "status_open and status_closed go with pv and status"),
+        ("[image]", 'unchecked = ["P"]\n[image]', "unchecked has 'P'; choose from image, i0, channels.P"),
         ("open = 1", "open = ", "not TOML.*line"),
     ],
 )
@@ -60,6 +63,7 @@ def test_a_damaged_file_is_read_or_refused_in_one_line(tmp_path_factory, at, len
 # libca reads its addresses once in a process, so the client has its own.
 CLIENT = """
 import os, pickle, signal, sys
+sys.modules["epicscorelibs"] = None  # so that pyepics loads its own libca, as it does for users
 from pathlib import Path
 from bluesky import RunEngine
 from beamline_analysis import InputError
@@ -102,12 +106,15 @@ def over_epics(tmp_path_factory):
             "camera": camera,
             "fly": raster.replace('"camera"', '"fly"\nn_points = "SIM:row:n_points"').replace(":scan:", ":row:"),
             "raster": raster.replace('"camera"', '"raster"').replace(":scan:", ":point:"),
-            "misnamed": camera.replace("SIM:shutter", "SIM:shut").replace("timeout_s = 60", "connect_timeout_s = 2"),
+            "misnamed": camera.replace('"SIM:shutter"', '"SIM:shut"').replace(
+                "timeout_s = 60", "connect_timeout_s = 2"
+            ),
             "misshapen": camera.replace("[132, 176]", "[100, 176]"),
             "impatient": camera.replace("timeout_s = 60", "timeout_s = 3"),
         }
         for name, text in files.items():
             (folder / f"{name}.toml").write_text(text)
+        env.pop("PYEPICS_LIBCA", None)
         subprocess.run([sys.executable, "-c", CLIENT, str(process.pid)], cwd=folder, env=env, check=True, timeout=120)
     return pickle.loads((folder / "results.pickle").read_bytes())
 
