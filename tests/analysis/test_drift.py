@@ -6,8 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from beamline_analysis import InputError, read_stack
+from beamline_analysis import AnalysisOptions, InputError, Stack, analyze, read_stack
 from beamline_analysis.registration import DriftTracker, register
+from beamline_sim import SimBeamline
+from beamline_sim.sources import View
 from support import toy
 from support.twins import iron_twin
 
@@ -268,3 +270,40 @@ def test_the_final_pass_is_repeatable_and_leaves_its_input_alone(rng):
     np.testing.assert_array_equal(final(images), final(list(images)))
     with pytest.raises(InputError, match="8 images but 7 energies"):
         register(images, np.arange(7.0))
+
+
+@both_passes
+def test_noise_that_repeats_at_another_place_is_no_drift(measure, rng):
+    noise = rng.normal(size=SHAPE)
+    blank = [0.03 * np.roll(noise, step, axis=1) for step in (0, 0, 7, 7)]
+    assert not measure(np.array([*blank, *noisy(FRAMES * discs(rng), rng)], np.float32)).any()
+
+
+def test_drift_that_no_one_frame_proves_against_a_faint_first_frame_is_followed_live():
+    sim, path = SimBeamline("fe"), np.random.default_rng(0).normal(size=(26, 2)).cumsum(0)
+    rows, columns = (np.arange(n, dtype=float) for n in sim.shape)
+    views = [View(ev, rows, columns, at, np.ones(1)) for ev, at in zip(sim.candidates_ev, path, strict=False)]
+    errors = (live([sim.source.measure(view)["image"] for view in views]) + path)[8:]
+    assert rms(errors - errors.mean(0)) < 0.3
+
+
+def test_pixels_that_drift_left_with_few_frames_are_on_no_map():
+    path = np.outer(np.arange(14) > 4, [5, -9])
+    moved = [drifted(toy.weights(), [at] * 5).clip(0) for at in path]
+    images = [toy.fluorescence(weights, toy.ENERGY_EV[[i]], seed=i).data[0] for i, weights in enumerate(moved)]
+    snapshot = analyze(Stack(toy.ENERGY_EV, np.array(images), "fluorescence"), toy.library())
+    lost = np.isnan(snapshot.images[-1])
+    assert lost.mean() > 0.2
+    assert np.isfinite(snapshot.images[4][lost]).all()
+    assert (snapshot.lcf.dominant[lost] == -1).all()
+    for maps in (snapshot.lcf.weights, snapshot.nnma.maps):
+        np.testing.assert_array_equal(np.isnan(maps).any(axis=0), lost)
+
+
+def test_a_pixel_that_lacks_a_components_only_frames_is_no_speck(rng):
+    spectra = np.array([np.ones(8), np.eye(8)[3] + 1e-3 * np.arange(8)])
+    images = noisy(np.tensordot(spectra.T, [discs(rng), discs(rng)], 1), rng, 0.01)
+    images[3, :4] = np.nan
+    maps = analyze(Stack(np.arange(8.0), images, "absorbance"), options=AnalysisOptions(components=2)).nnma.maps
+    assert np.isnan(maps[:, :4]).all()
+    assert np.isfinite(maps[:, 4:]).all()

@@ -6,13 +6,16 @@ from math import prod
 
 import numpy as np
 
-from ..data import AnalysisOptions, Caveat, ComponentMaps, ComponentModel, Floats, Library
+from ..data import AnalysisOptions, Caveat, ComponentMaps, ComponentModel, Floats, Library, Mask
 from ..engine.blocks import Block, BlockMaps
 from ..engine.stage import Output, Pass, Prepared
 from ..engine.subset import SUBSET_PIXELS, PixelSubset, within
 from ..solver import nnls, solve_nonnegative
 from ..solver.normal_equations import NormalEquations, equations
 from ._model import ComponentTracker, learn_components
+
+_VAGUE = 5.0**2  # times the variance of a map in a pixel that has every frame
+_RIDGE = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +41,8 @@ class ComponentJob:
             own = block.own(maps).reshape(len(maps), -1).compress(whole, axis=1)
             data = np.array([block.own(block.read(plane)).ravel() for plane in planes]).compress(whole, axis=1)
             totals = {"gram": own @ own.T, "cross": own @ data.T}
-        if not n_frames.all():
-            maps[:, (n_frames == 0)[sums.group]] = np.nan
+        if (vague := (n_frames == 0) | _is_vague(grams, self.model.spectra[:, known])).any():
+            maps[:, vague[sums.group]] = np.nan
         return BlockMaps({"maps": block.own(maps.astype(np.float32))}, totals)
 
     def conclude(self, result: BlockMaps, final: bool) -> Output:
@@ -53,6 +56,15 @@ class ComponentJob:
         nnma = ComponentMaps(model.names, model.spectra, result.maps["maps"], model)
         unconverged = Caveat("unconverged", f"NNMA was still improving after {model.iterations} iterations.")
         return Output({"nnma": nnma}, caveats=(unconverged,) * (final and not model.converged))
+
+
+def _is_vague(grams: Floats, spectra: Floats) -> Mask:
+    """Say which (group, component, component) `grams` lack the frames that tell some component from the others."""
+    whole = spectra @ spectra.T
+    scale = np.outer(*[np.sqrt(whole.diagonal()) + 1e-100] * 2)
+    # The ridge keeps components that not even all frames tell apart, as early in a scan, from masking pixels.
+    variance = np.linalg.inv(np.array([whole, *grams]) / scale + _RIDGE * np.eye(len(whole))).diagonal(0, 1, 2)
+    return np.asarray((variance[1:] > _VAGUE * variance[0]).any(axis=1))
 
 
 class ComponentStage:

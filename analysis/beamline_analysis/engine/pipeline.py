@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..data import AnalysisOptions, Caveat, Floats, Frame, InputError, Library, Signal, Snapshot
+from ..data import AnalysisOptions, Caveat, Floats, Frame, InputError, Library, Mask, Signal, Snapshot
 from ..prepare.preparation import Preparation
 from ..solver.compiled import alongside, serial_blas
 from .blocks import Blocks, Runner
+from .coverage import blank, seldom_seen
 from .stage import Output, Pass, Prepared, Stage
 from .store import FrameStore
 from .subset import PixelSubset, SubsetReader
@@ -52,7 +53,9 @@ class Pipeline:
         masked = sum(digest.masked_fraction for digest in digests) / max(len(digests), 1)
         subset = PixelSubset.of(digests) if planes and masked < 1 else None
         stack = Prepared(energy_ev, planes, parts, subset, source.counts_photons, source.mean_channels, is_final)
-        outputs = self._run(stack, Blocks(final) if final else self._live_blocks)
+        outputs = self._run(
+            stack, Blocks(final) if final else self._live_blocks, seldom_seen(digests) if subset else None
+        )
         caveats = (
             *dict.fromkeys(self._partial.caveats + self._whole.caveats),
             *_too_thick(subset, source.signal, self._options),
@@ -76,7 +79,7 @@ class Pipeline:
             **{name: value for output in outputs for name, value in output.fields.items()},
         )
 
-    def _run(self, stack: Prepared, blocks: Blocks) -> list[Output]:
+    def _run(self, stack: Prepared, blocks: Blocks, seldom: Mask | None) -> list[Output]:
         """Let the stages learn side by side, and then make all their maps in one pass over the blocks."""
         with ExitStack() as running:
             others = [running.enter_context(alongside(stage.learn, stack)) for stage in self._stages[1:]]
@@ -84,6 +87,8 @@ class Pipeline:
         while passes := {number: step for number, step in enumerate(steps) if isinstance(step, Pass)}:
             made = blocks.run(stack.planes, {number: step.job for number, step in passes.items()})
             for number, step in passes.items():
+                if seldom is not None:
+                    blank(made[number].maps.values(), seldom)
                 steps[number] = step.then(made.pop(number))
         return [step for step in steps if isinstance(step, Output)]
 

@@ -22,11 +22,16 @@ _MOSTLY_VALID = 0.75  # a frame with fewer valid pixels than this share of the m
 
 @dataclass(frozen=True, eq=False)
 class Digest:
-    """One plane at the subset's pixels: a row for each field of a `PixelSubset`."""
+    """One plane at the subset's pixels: a row for each field of a `PixelSubset`.
+
+    `lines` marks the image's rows, and its columns, that have any reading. `contrast` is its standard deviation.
+    """
 
     rows: Floats
     mean: float
     masked_fraction: float
+    lines: tuple[Array, Array]
+    contrast: float
 
     @classmethod
     def of(cls, plane: Plane, pixels: Ints) -> Self:
@@ -35,7 +40,10 @@ class Digest:
         valid = np.isfinite(image)
         n_valid = np.count_nonzero(valid)
         total = image.sum(axis=1, where=True if n_valid == image.size else valid).sum(dtype=float)
-        return cls(_gather(plane, image, pixels), total / n_valid if n_valid else np.nan, 1 - n_valid / image.size)
+        rows, lines = _gather(plane, image, pixels), (valid.any(axis=1), valid.any(axis=0))
+        smooth = rows[1][np.isfinite(rows[1])]
+        contrast = float(smooth.std()) if smooth.size else 0.0
+        return cls(rows, total / n_valid if n_valid else np.nan, 1 - n_valid / image.size, lines, contrast)
 
 
 @dataclass(frozen=True, eq=False)

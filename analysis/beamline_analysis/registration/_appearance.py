@@ -1,5 +1,6 @@
 """What is known of the specimen's appearance, at several scales, and the evidence needed to say that it moved."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -20,6 +21,7 @@ _MIN_MOTION_SIGMAS = 20.0  # standard errors; a change of contrast between adjac
 _LONG_SHIFT_BINS = 15.0  # bins; this far away, a similar particle could be mistaken for the same one
 # What a shift explains, over what it leaves unexplained beyond noise:
 _EXPLAINED_IF_MOVED = 4.0
+_EXPLAINED_TO_ADD_UP = 0.4  # the evidence of such frames counts together
 _EXPLAINED_BY_CHANCE = 0.05
 
 
@@ -80,8 +82,9 @@ class Appearance:
         self._coarse = _Level(self._whole.patch.coarsen(), 2)  # in so few bins, any two sets of stripes look alike
         self._windows: list[_Level] = []
         self._richness = -1.0  # of the frame on which the windows were chosen
+        self._evidence: dict[Hashable, float] = {}  # each doubted frame's shift, in squared standard errors
 
-    def place(self, image: Floats, expected: Floats, *, insist: bool = True) -> Match:
+    def place(self, key: Hashable, image: Floats, expected: Floats, *, insist: bool = True) -> Match:
         """Measure the shift, in pixels, that puts `image` on the templates, and teach them the shifted image.
 
         An image that matches nothing, or whose shift is in doubt, stays as `expected`. Unless the caller insists,
@@ -92,7 +95,7 @@ class Appearance:
         shift, self.doubted = _unless_chance(match, expected), None
         if shift.any() and not self.moving:
             explained = max(level.explained(shift) for level in used_levels)
-            self.moving = self._proves_motion(match, explained)
+            self.moving = self._proves_motion(key, match, explained)
             if not self.moving:
                 shift, self.doubted = np.zeros(2), shift if explained > _EXPLAINED_BY_CHANCE else None
         if not insist and (self.doubted is not None or not used_levels):
@@ -113,15 +116,16 @@ class Appearance:
                 used_levels.append(level)
         return match, used_levels
 
-    def _proves_motion(self, match: Match, explained: float) -> bool:
+    def _proves_motion(self, key: Hashable, match: Match, explained: float) -> bool:
         """Tell the known picture, moved, from a new picture that a shift happens to resemble."""
         length = np.linalg.norm(match.shift) / self._whole.patch.bin
         if length > _LONG_SHIFT_BINS:
             return explained > _EXPLAINED_IF_MOVED and bool(length < extent(self._whole.detail))
-        sharp = _is_within(match, self._coarse.patch.bin) and bool(
-            match.shift @ match.information @ match.shift > _MIN_MOTION_SIGMAS**2
-        )
-        return explained > (2 * _EXPLAINED_BY_CHANCE if sharp else _EXPLAINED_IF_MOVED)
+        sharp = _is_within(match, self._coarse.patch.bin) and explained > 2 * _EXPLAINED_BY_CHANCE
+        own = float(match.shift @ match.information @ match.shift) * sharp
+        others = sum(evidence for other, evidence in self._evidence.items() if other != key)
+        self._evidence[key] = own * (explained > _EXPLAINED_TO_ADD_UP)
+        return explained > _EXPLAINED_IF_MOVED or (sharp and own + others > _MIN_MOTION_SIGMAS**2)
 
     def _learn(self, image: Floats, shift: Floats) -> None:
         if self._whole.patch.bin > 1 and (shown := richness(self._whole.detail)) > 2 * self._richness + 0.002:

@@ -13,6 +13,7 @@ MIN_ROWS = 20
 _SMOOTH = np.array([1, 4, 6, 4, 1]) / 16  # a Gaussian of one pixel
 _BACKGROUND = np.array([1, *[2] * 7, 1]) / 16
 _NOISE_GAIN = 0.055  # the variance that the band-pass leaves of unit white noise
+_ONLY_NOISE, _CHANCE_RICHNESS = 1.3, 1e-3  # times that, and a share of the field, which noise does not reach
 _SIDE = 192  # a patch has at most this many bins squared
 
 
@@ -133,7 +134,11 @@ def extract_detail(image: Floats) -> Floats:
     rounding = 1e-5 * float(np.fmax.reduce(np.abs(clean), axis=None))
     if not power > rounding**2:
         return np.full_like(image, np.nan)
-    return detail / np.float32(np.sqrt(power + noise**2))
+    detail /= np.float32(np.sqrt(power + noise**2))
+    # Noise alone is no picture, even if it repeats, as a camera's fixed pattern or a simulation's random numbers do.
+    if power < _ONLY_NOISE * _NOISE_GAIN * noise**2 and richness(detail) < _CHANCE_RICHNESS:
+        detail[:] = np.nan
+    return detail
 
 
 def noise_power(detail: Floats) -> float:

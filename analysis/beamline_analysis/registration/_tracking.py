@@ -39,7 +39,7 @@ class DriftTracker:
         """
         self.forget(key)
         self._appearance = self._appearance or Appearance(image.shape)
-        match = self._appearance.place(image, self._latest)
+        match = self._appearance.place(key, image, self._latest)
         if self._appearance.doubted is not None:
             self._doubted[key] = _as_pair(self._appearance.doubted)
         elif self._appearance.moving:
@@ -97,11 +97,11 @@ def _follow(images: Sequence[Floats], order: list[int]) -> Floats:
     shifts, information, measured = np.zeros((count, 2)), np.zeros((count, 2, 2)), times == order[0]
     seed = images[order[0]]
     appearance = Appearance(seed.shape)
-    appearance.place(seed, np.zeros(2))
+    appearance.place(order[0], seed, np.zeros(2))
     for insist in (False, True):  # a doubtful frame gets another try, once more is known
         for time in [time for time in order if not measured[time]]:
             nearest = np.where(measured, np.abs(times - time), count).argmin()
-            match = appearance.place(images[time], shifts[nearest], insist=insist)
+            match = appearance.place(time, images[time], shifts[nearest], insist=insist)
             shifts[time], information[time], measured[time] = match.shift, match.information, match.information.any()
     information[order[0]] = np.eye(2) * 1e4  # the others were measured against this frame
     known = _from_first(shifts[measured], information[measured])
