@@ -69,6 +69,28 @@ def test_a_run_up_leaves_each_reading_in_its_pixel(RE, documents, snake):
     assert (min(targets), max(targets)) == (-0.625, 1.375)  # two pixels beyond the row's edges
 
 
+def test_a_gated_detector_gets_no_bins_for_the_run_up(RE):
+    sim = SimBeamline(STACK)
+    RE(stack_plan(flying(sim, run_up_s=0.35, binning="gate"), [703]))
+    assert (sim.row_detector.n_points.get(), sim.x.position) == (4, 1.375)
+
+
+def test_an_ophyd_signal_that_clamps_the_speed_is_still_put_back(RE):
+    class Clamping(Signal):
+        floor = 50
+
+        def put(self, value, **options):
+            super().put(max(value, self.floor), **options)
+
+    velocity = Clamping(name="velocity", value=100.0)
+    beamline = flying(SimBeamline(STACK), velocity=velocity)
+    with pytest.raises(ScanError, match=r"move of velocity to 2\.5 did not finish") as caught:
+        RE(stack_plan(replace(beamline, setup=replace(beamline.setup, timeout_s=0.05)), [700]))
+    assert (velocity.get(), getattr(caught.value, "__notes__", [])) == (100, [])
+    velocity.floor = 0
+    velocity.put(2.5)  # which ends ophyd's thread
+
+
 def test_a_long_row_is_not_cut(RE):
     sim = SimBeamline(STACK)
     sim.row_detector.n_points.put(6)

@@ -92,6 +92,11 @@ class Bench:
         channel(f"{self.prefix}:{name}").pv.put(value)
         self[name]  # A reading comes after the put.
 
+    def leave_exposing(self):
+        self["cam:AcquireTime"], self["cam:Acquire"] = 600, 1
+        until(lambda: self["cam:TimeRemaining_RBV"])
+        self["cam:AcquireTime"] = 0.05
+
     def write(self, text):
         if '"fly"' in text:
             self["flies"] = 1
@@ -177,9 +182,21 @@ def a_live_view_is_stopped_and_its_mode_put_back(bench):
 
 @case
 def an_exposure_that_was_already_running_is_not_taken_for_ours(bench):
-    bench["cam:AcquireTime"], bench["cam:Acquire"] = 60, 1
-    threading.Timer(0.3, bench.__setitem__, ("cam:AcquireTime", 0.05)).start()
+    bench.leave_exposing()
     expect(bench.scan(CAMERA))
+
+
+@case
+def a_count_that_repeats_is_known_to_be_new_by_its_counter(bench):
+    text = CAMERA.replace("exposure_s = 0.05", GRID).replace('"camera"', '"raster"').replace("2, 3", "1, 2")
+    assert bench.scan(text.replace("image1:ArrayData", "Stats1:Total_RBV")).tolist() == [[[7010] * 2], [[7020] * 2]]
+
+
+@case
+def a_detector_may_name_its_own_counter_busy_and_stop(bench):
+    own = 'mcs:Start.PROC"\nstop = "@mcs:Stop.PROC"\nbusy = "@cam:Acquire"\ncounter = "@Stats1:ArrayCounter_RBV'
+    bench.leave_exposing()
+    expect(bench.scan(CAMERA.replace("cam:Acquire", own), [7010]), [7010])
 
 
 @case
@@ -262,7 +279,7 @@ def an_interlock_during_the_image_spoils_it(bench):
         bench["image1:ArrayCounter_RBV"] = 100
 
     bench["image1:EnableCallbacks"] = 0  # which holds the first image back until the interlock has acted
-    expect(bench.scan(CAMERA, [7010], meanwhile=trip), [7010])
+    expect(bench.scan(CAMERA, [7010], meanwhile=trip, when="cam:TimeRemaining_RBV"), [7010])
     assert bench.documents.column("beam_ok") == [0, 1]
 
 

@@ -113,7 +113,8 @@ class Driver(Record):
 
     def _image(self):
         level = get(self._pv("energy:RBV")) * get(self._pv("shutter:Pos-Sts"))
-        time.sleep(get(self._pv("cam:AcquireTime")))
+        put(self._pv("cam:TimeRemaining_RBV"), exposure_s := get(self._pv("cam:AcquireTime")))
+        time.sleep(exposure_s)
         return [*[round(level)] * 5, -1]
 
     def _row(self, turn, last_move):
@@ -133,3 +134,6 @@ class Driver(Record):
         if get(self._pv("image1:EnableCallbacks")):
             put(self._pv(f"{plugin}:ArrayData"), values)
             put(counter := self._pv(f"{plugin}:ArrayCounter_RBV"), get(counter) + 1)
+            if get(total := self._pv("Stats1:Total_RBV")) != values[0]:  # asyn posts a number only if it changed
+                put(total, values[0])
+            put(self._pv("Stats1:ArrayCounter_RBV"), get(counter))
