@@ -123,9 +123,9 @@ class Run:
     def _hold_up(self) -> str | None:
         """Say what keeps the frames from coming, once the next frame has begun or some seconds have passed."""
         records, n_pieces = self.records, self.images.n_pieces
-        if records.waiting and records.error:
-            if max(records.n_waiting.values()) > n_pieces or time.monotonic() - records.waiting[0].arrived > _LATE_S:
-                return f"The maps wait for a detector's file that cannot be read yet: {records.error}"
+        waited_s = time.monotonic() - records.waiting[0].arrived if records.waiting else 0.0
+        if records.error and (waited_s > _LATE_S or max(records.n_waiting.values()) > n_pieces):
+            return f"The maps wait for a detector's file that cannot be read yet: {records.error}"
         if key := records.never_given(n_pieces + 1):
             return f"The maps wait for {key!r}, which no event has had so far."
         return self.images.hold_up

@@ -140,8 +140,7 @@ class External(Deferred):
         import h5py
 
         given = {**self.resource_kwargs, **self.datum_kwargs}
-        # Scalers, encoders and windows of a spectrum are each a dataset, under the name that the datum gives.
-        column = given.get("column") or given.get("det_elem") or given.get("field")
+        column = column_of(given)
         index = given.get("point_number", given.get("frame"))
         try:
             # Without a lock, which could make the detector fail to open its own file.
@@ -167,6 +166,11 @@ class External(Deferred):
 @cache
 def _installed() -> EntryPoints:
     return entry_points(group="databroker.handlers")
+
+
+def column_of(datum_kwargs: Document) -> str | None:
+    """Return the dataset that a datum names, as one of a scaler's channels, an encoder or a spectrum's window."""
+    return datum_kwargs.get("column") or datum_kwargs.get("det_elem") or datum_kwargs.get("field")
 
 
 def dataset_of(resource: Document) -> str:

@@ -127,7 +127,8 @@ class LiveAnalysis(AbstractContextManager["LiveAnalysis"]):
             self._inbox.put((name, doc, time.monotonic()), size_bytes)
             self._reading.wake()
             if name == "start" and START_KEY in doc:
-                offer_review(doc[START_KEY].get("stack_id"), self._bad_frames)
+                stack_id = doc[START_KEY].get("stack_id")
+                offer_review(stack_id, partial(self._bad_frames, stack_id))
         except Exception:
             logger.exception("A %s document could not be queued", name)
 
@@ -203,12 +204,13 @@ class LiveAnalysis(AbstractContextManager["LiveAnalysis"]):
         )
         return future
 
-    def _bad_frames(self) -> Future[Sequence[FrameKey]]:
+    def _bad_frames(self, stack_id: str) -> Future[Sequence[FrameKey]]:
         future: Future[Sequence[FrameKey]] = Future()
 
         def answer() -> None:
             self._take(self._reader.poll())
-            future.set_result(self._newest.bad_frames() if self._newest else ())
+            own = [analysis for stack, analysis in self._analyses.items() if stack.stack_id == stack_id]
+            future.set_result(own[-1].bad_frames() if own else ())
 
         self._in_turn(answer)
         return future

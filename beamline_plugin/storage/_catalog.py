@@ -26,7 +26,7 @@ from ._connection import Connection
 from ._errors import StorageError
 from ._follow import follow
 from ._replay import Named, Replay, in_order
-from ._search import by_time, find_result, find_run, foreign_runs, own_runs, uid_of
+from ._search import by_time, find_result, find_run, first_region, foreign_runs, own_runs, uid_of
 from ._stored import StoredStack
 from ._writer import Writer
 
@@ -190,6 +190,7 @@ class Catalog(AbstractContextManager["Catalog"]):
         """
         with self._up_to_date():
             uid = uid or next(map(uid_of, self._newest(1)), None)
+            uid = uid and first_region(self._connection.node("runs"), uid)
         since = next(self.stack(uid, layout=layout).documents())[1]["time"] if uid else 0.0
         follow(self._connection, callback, since, stop or threading.Event(), poll_s)
 

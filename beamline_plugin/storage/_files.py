@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import MutableMapping
-from dataclasses import asdict, replace, replace
+from dataclasses import asdict, replace
 from typing import Any
 from urllib.parse import unquote
 
@@ -11,7 +11,7 @@ from tiled.client.utils import handle_error
 from tiled.utils import safe_json_dump
 
 from ..documents import Document
-from ..documents.external import HDF5_SUFFIXES, dataset_of
+from ..documents.external import HDF5_SUFFIXES, column_of, dataset_of
 from ._hdf5 import HDF5, WHOLE_FILE, Hdf5Files, Placing
 
 SKIPPED_KEY = "skipped_indices"
@@ -41,7 +41,7 @@ class Locator:
             self._n_datums[kind] += 1
         if index is not None:
             given.setdefault("indices", {"start": index, "stop": index + 1})
-        if dataset := given.get("column", given.get("det_elem")):
+        if dataset := column_of(given):
             given.setdefault("dataset", dataset)
         if isinstance(given.get("channel"), int):  # an Xspress3 counts its elements from 1
             given.setdefault("slice", f":,{given['channel'] - 1}")

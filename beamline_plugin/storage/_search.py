@@ -49,6 +49,14 @@ def own_runs(runs: Any, stack_id: str) -> list[Any]:
     return by_time([*outer, *(run for group in inner for run in group)])
 
 
+def first_region(runs: Any, uid: str) -> str:
+    """Return the uid of the first run of the regions that a run is one of, or else its own."""
+    run = find_run(runs, uid)
+    if not (region := run.metadata["start"].get(START_KEY, {}).get("region")):
+        return uid
+    return uid_of(by_time(runs.search(Key(f"start.{START_KEY}.region.group") == region["group"]).values())[0])
+
+
 def foreign_runs(runs: Any, run: Any, layout: Layout | None) -> list[Any]:
     """Return the runs that share a run's stack id and shape, or that are nested in it."""
     start, stop = run.metadata["start"], run.metadata.get("stop")

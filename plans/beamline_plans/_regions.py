@@ -13,10 +13,11 @@ from bluesky.protocols import Readable
 from bluesky.utils import Msg, MsgGenerator, plan, root_ancestor
 from numpy.typing import ArrayLike
 
-from beamline_analysis.data import InputError, Signal
+from beamline_analysis.data import InputError, Request, Signal
 
 from ._loop.acquisition import Acquisition
 from ._loop.frames import Chosen, as_energies, check_resumable, describe_stack, with_signal
+from ._loop.retakes import Retakes
 from ._setup import Setup
 from ._steps.moves import check_limits, move, name_of
 from .imaging.shot import ImageStub, Shot
@@ -73,12 +74,16 @@ def region_stacks(
         if resume:
             stack = _resumed(earlier[name], stack)
         visits[name] = _Visit(detectors, mono, own, stack, energy)
+    retakes = {name: Retakes(visit) for name, visit in visits.items()}
 
     def loop() -> MsgGenerator[None]:
         for number, energy_ev in enumerate(energies_ev):
             for name, visit in visits.items():
+                retakes[name].note(number, Request(energy_ev))
                 if not (resume and number in earlier[name].frames):
                     yield from bpp.set_run_key_wrapper(visit.frame(number, energy_ev), visit.stack.stack_id)
+        for name, visit in visits.items():
+            yield from bpp.set_run_key_wrapper(retakes[name].mend(), visit.stack.stack_id)
 
     arguments = {"detectors": list(map(name_of, detectors)), "mono": name_of(mono), "energies": energies_ev}
     start = {"plan_name": "region_stacks", "plan_args": {**arguments, "regions": list(regions)}, **(md or {})}

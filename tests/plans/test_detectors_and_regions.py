@@ -3,6 +3,7 @@ from dataclasses import replace
 import bluesky.plan_stubs as bps
 import numpy as np
 import pytest
+from bluesky import RunEngineInterrupted, SupplementalData
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -11,6 +12,7 @@ from ophyd.pseudopos import pseudo_position_argument, real_position_argument
 from ophyd.sim import SynSignal
 
 from beamline_analysis import InputError
+from beamline_analysis.data import FrameKey
 from beamline_plans import (
     Beamline,
     Camera,
@@ -27,7 +29,9 @@ from beamline_plans import (
     region_stacks,
     resume_stack,
 )
+from beamline_plans.review import offer_review
 from beamline_plans.sums import name_images
+from support.beamlines import answer
 from support.sites import read
 
 SPECTRA = np.random.default_rng(0).poisson(20, (3, 4, 2, 12)).astype("u4")  # y, x, element, bin
@@ -158,6 +162,33 @@ def test_regions_get_a_run_each_and_share_each_move_of_the_energy(RE, documents)
     RE(scan.plan())
     assert (images(documents), scan.moves) == (BOTH, [700, 710, 720])
     assert [stop["exit_status"] for stop in documents.named("stop")] == ["success"] * 2
+
+
+def test_regions_keep_their_baselines_and_go_on_after_a_pause(RE, documents):
+    scan, pauses = Regions(), [bps.pause]
+
+    def pause_once(shot):
+        yield from pauses.pop()() if pauses and (shot.number, scan.x.position) == (1, 0.5) else bps.null()
+
+    RE.preprocessors.append(SupplementalData(baseline=[Signal(name="ring", value=400.0)]))
+    with pytest.raises(RunEngineInterrupted):
+        RE(scan.plan(before_image=[pause_once]))
+    scan.mono.set(900)
+    RE.resume()
+    assert (images(documents), scan.moves) == (BOTH, [700, 710, 710, 720])
+    assert [stop["num_events"] for stop in documents.named("stop")] == [{"baseline": 2, "primary": 3}] * 2
+
+
+def test_a_bad_frame_is_taken_again_in_its_own_region(RE, documents):
+    scan = Regions()
+
+    def review(name, start):
+        if (stack := start["energy_stack"])["region"]["name"] == "rim":
+            verdicts = iter([[FrameKey(stack["stack_id"], "primary", 1)], []])
+            offer_review(stack["stack_id"], lambda: answer(next(verdicts)))
+
+    RE(scan.plan(), {"start": review})
+    assert images(documents) == {**BOTH, "rim": [*BOTH["rim"], 710.25]}
 
 
 def test_the_energy_is_set_again_if_a_hook_moved_it(RE, documents):

@@ -1,6 +1,7 @@
 """Images of several places give a result each, and are never averaged."""
 
 import json
+import threading
 from dataclasses import replace
 
 import bluesky.plans as bp
@@ -141,7 +142,9 @@ def test_places_that_nothing_tells_apart_are_caught_by_their_images():
 def test_retakes_after_beam_dumps_are_not_taken_for_another_place():
     out = Composer()
     out.start()
-    for energy_ev, beam in [(ev, n not in (1, 3)) for n, ev in enumerate(ENERGY_EV)] + [(ev, 1) for ev in ENERGY_EV[1::2]]:
+    for energy_ev, beam in [(ev, n not in (1, 3)) for n, ev in enumerate(ENERGY_EV)] + [
+        (ev, 1) for ev in ENERGY_EV[1::2]
+    ]:
         out.event("primary", det=image(0, energy_ev) * beam, mono=energy_ev)
     ((stack, images),) = stacks(out.documents, ONE_RUN).items()
     assert (len(images), stack.problems) == (7, [])
@@ -179,6 +182,10 @@ def test_our_plan_gives_each_region_its_folder_and_goes_on_after_a_failure(RE, c
     with LiveAnalysis(LIBRARY, ABSORBANCE, out=tmp_path, catalog=catalog) as live:
         RE(plan([catalog.stack(uid).progress() for uid in uids]), live)
     assert set(live.regions) == {"rim", "../core"}
+    watched, stop = [], threading.Event()
+    stop.set()
+    catalog.watch(lambda *named: watched.append(named), stop)
+    assert_apart(stacks(watched))
     for folder, phase in [("rim", 0), ("___core", 2)]:
         summary = json.loads((tmp_path / "regions" / folder / "summary.json").read_text())
         assert (summary["state"], summary["energy_ev"], len(summary["runs"])) == ("finished", ENERGY_EV, 2)
