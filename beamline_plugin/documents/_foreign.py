@@ -129,13 +129,13 @@ class ForeignRun:
 
     def _still_motors(self, keys: Document) -> dict[str, float]:
         """Return the keys of the motors that stand still for an image: set-points, or else read-backs and slack."""
-        energy = tuple(source.partition(".")[2] for source in self._energy_sources)
         numbers = {key: about for key, about in keys.items() if about["dtype"] in ("number", "integer")}
         motors = {key: 0.0 for key in numbers if key.endswith(_SETPOINTS)}
         for key in numbers.keys() & {self._x_key, self._y_key, *map(str, look_up(self.start, "start.motors") or ())}:
             if not any(key + ending in motors for ending in _SETPOINTS):
                 motors[key] = 3 * 10.0 ** -(numbers[key].get("precision") or 6)
-        return {key: slack for key, slack in motors.items() if not key.startswith(energy)}
+        energy = {source.partition(".")[2] for source in self._energy_sources}
+        return {key: slack for key, slack in motors.items() if key not in energy}
 
     def _add_piece(self, seq_num: int, readings: Document) -> Iterator[Frame]:
         data = {key: value for key, value in readings.items() if key in self._pixel_keys}
@@ -217,9 +217,13 @@ class ForeignRun:
                 raise InputError(f"an image has no region at {layout.region!r}; check the layout")
             return Place(str(name))
         spans, is_whole = {}, True
+        setting = self._energy_ev(layout.energy) if isinstance(self._value(layout.energy), list) else None
         for key, slack in self._motors.items():
-            position = self._value(f"{layout.stream}.{key}")
-            spans[key] = Span(position, position, slack)
+            position = self._value(source := f"{layout.stream}.{key}")
+            if source in (layout.energy + ending for ending in _SETPOINTS):
+                setting = position
+            else:
+                spans[key] = Span(position, position, slack)
         if isinstance(extent := look_up(self.start, layout.extent), list) and len(extent) >= 5:
             spans |= {"fast": Span(*sorted(extent[:2])), "slow": Span(*sorted(extent[3:5]))}
         for key in self._images.keys() & {self._x_key, self._y_key}:
@@ -227,7 +231,7 @@ class ForeignRun:
                 is_whole &= known.size == positions.size
                 if np.ptp(known):
                     spans[key] = Span(float(known.min()), float(known.max()))
-        return Place(None, spans, is_whole)
+        return Place(None, spans, is_whole, setting)
 
     def _value(self, source: str) -> Any:
         return look_up(self.start, source) if is_path(source) else (self._readings | self._image_readings).get(source)

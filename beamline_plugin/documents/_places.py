@@ -38,11 +38,15 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Place:
-    """Where an image was taken: a name that the documents give it, or else what it covers, by axis."""
+    """Where an image was taken: a name that the documents give it, or else what it covers, by axis.
+
+    `setting` is what the energy was set to, if the documents give that and not just a read-back.
+    """
 
     name: str | None = None
     spans: Mapping[str, Span] = field(default_factory=dict)
     is_whole: bool = True
+    setting: float | None = None
 
     def differences(self, other: "Place") -> list[str]:
         """Return the axes on which two images at one energy are not of the same field."""
@@ -95,7 +99,7 @@ class Regions:
                 return stack
             if (latest := next(reversed(visits.values()))[1]).name != place.name:
                 continue
-            repeats = [there for ev, there in visits.values() if isclose(ev, energy_ev, rel_tol=SAME_ENERGY)]
+            repeats = [there for ev, there in visits.values() if _same_energy(ev, there, energy_ev, place)]
             if repeats and not (axes := place.differences(repeats[-1])):
                 return stack
             if repeats:
@@ -131,6 +135,10 @@ class Regions:
             "are left out and the maps may mix the earlier ones. Use region_stacks, or give the layout a `region`."
         )
         return False
+
+
+def _same_energy(one_ev: float, one: Place, other_ev: float, other: Place) -> bool:
+    return isclose(one_ev, other_ev, rel_tol=SAME_ENERGY) if one.setting is None else one.setting == other.setting
 
 
 def _mean(frame: Frame) -> tuple[float, float]:

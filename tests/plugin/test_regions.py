@@ -129,6 +129,16 @@ def test_a_repeated_energy_after_a_small_correction_of_drift_stays_in_its_stack(
     assert list(map(len, stacks(out.documents, Layout.preset("hxn", image_key="det")).values())) == [6]
 
 
+def test_the_monos_set_point_says_whether_an_energy_is_repeated():
+    out = Composer()
+    out.start()
+    for step in range(3):  # finer than the read-back's noise, with a focus that follows
+        for place in (0, 2):
+            motors = {"mono_setpoint": 7120 + 0.1 * step, "focus_setpoint": step, "x_setpoint": place}
+            out.event("primary", det=image(place, 7120), mono=7120 + 0.1 * step + 0.2 * place, **motors)
+    assert_allclose(list(stacks(out.documents, ONE_RUN).values()), [[image(place, 7120)] * 3 for place in (0, 2)])
+
+
 def test_places_that_nothing_tells_apart_are_caught_by_their_images():
     out = Composer()
     out.start()

@@ -1,5 +1,7 @@
 """Runs whose readings lie in a detector's own files, as Tiled's client and as a stored stack give them back."""
 
+from dataclasses import replace
+
 import bluesky.plan_stubs as bps
 import bluesky.preprocessors as bpp
 import h5py
@@ -47,7 +49,8 @@ def readings(catalog, uid, stream="primary", key="det"):
     documents = list(catalog.stack(uid).documents())
     streams = {doc["uid"]: doc["name"] for name, doc in documents if name == "descriptor"}
     events = [doc for name, doc in documents if name == "event" and streams[doc["descriptor"]] == stream]
-    return [event["data"][key].read() for event in events]
+    # As the catalog serves them, to a machine that cannot open the files.
+    return [replace(event["data"][key], reference=None).read() for event in events]
 
 
 def test_an_abort_during_an_exposure_leaves_the_frames_before_it(catalog, RE, tmp_path):
