@@ -39,6 +39,43 @@ def test_a_field_without_an_empty_region_is_flagged():
     assert [caveat.code for caveat in snapshot.caveats] == ["i0"]
 
 
+def covered(film, energy_ev=toy.ENERGY_EV, i0=I0):
+    density = toy.clean(0.5 * toy.weights() + np.array(film)[:, None, None])
+    counts = np.random.default_rng(0).poisson(i0[:, None, None] * np.exp(-density))
+    return analyze(Stack(energy_ev, counts, "transmission"), options=AnalysisOptions(components=0)), density
+
+
+@pytest.mark.parametrize("film", [(0, 0, 0.15, 0, 0), (0.05, 0, 0.05, 0, 0.05)])
+def test_a_film_over_the_whole_field_is_not_lost_to_i0(film):
+    snapshot, density = covered(film)
+    assert np.ptp(snapshot.mean_spectrum) == pytest.approx(np.ptp(density.mean(axis=(1, 2))), rel=0.1)
+    assert "corrected for the specimen" in snapshot.notes[0]
+
+
+def test_a_film_of_a_phase_that_is_nowhere_else_is_warned_of():
+    (caveat,) = covered((0, 0.15, 0, 0, 0))[0].caveats
+    assert "missing from the maps" in caveat.message
+
+
+def test_at_the_carbon_edge_the_optics_could_be_the_film():
+    energy_ev = 280 + (toy.ENERGY_EV - 7092) / 3
+    snapshot, _ = covered((0, 0, 0.15, 0, 0), energy_ev)
+    assert [caveat.code for caveat in snapshot.caveats] == ["i0"]
+    assert "corrected" not in snapshot.notes[0]
+    dip = 1 - 0.6 * np.exp(-((energy_ev - 285) ** 2) / 4) - 0.4 * np.exp(-((energy_ev - 291) ** 2) / 9)
+    snapshot, density = covered(np.zeros(5), energy_ev, I0 * dip)
+    assert not snapshot.caveats
+    np.testing.assert_allclose(snapshot.mean_spectrum, density.mean(axis=(1, 2)), atol=0.005)
+
+
+def test_a_covered_corner_of_the_measured_stxm_keeps_its_iron(data):
+    stack = read_stack(data / "fe-l-stxm/71214078.hdr")
+    frames = [0, 12, 25, 31, 34, 37, 40, 44, 48, 52, 60, 72, 85, 95, 110, 122]
+    corner, i0 = stack.data[frames, :20, 105:], 0.433 * np.loadtxt(data / "fe-l-stxm/i0.xsp")[frames, 1]
+    found = images(Stack(stack.energy_ev[frames], corner, "transmission"))[1].mean_spectrum
+    assert np.ptp(found) == pytest.approx(np.ptp(np.log(i0[:, None, None] / corner).mean(axis=(1, 2))), rel=0.1)
+
+
 @pytest.mark.parametrize("gain", [1, 1e-6, 40])
 def test_i0_from_a_monitor_on_any_scale(gain):
     assert_true_od(images(replace(toy.transmission(I0), i0=gain * I0))[0])

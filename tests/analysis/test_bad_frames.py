@@ -63,6 +63,7 @@ SOUND = {
         read_stack(data / "fe-k-nanoxanes/test_stack.tiff", data / "fe-k-nanoxanes/test_energy.txt"),
         signal="fluorescence",
     ),
+    "polymer blend": lambda data: replace(read_stack(next((data / "nxstxm").glob("*tack*"))), signal="transmission"),
     "sharp peaks on no background": lambda data: sharp_peaks(carbon()),
     "a count or so": lambda data: toy.fluorescence(energy_ev=toy.GRID_EV[::4], counts=0.5),
 }
@@ -74,5 +75,5 @@ def test_sound_frames_pass_however_sparse_the_scan(data, name):
     frames = list(stack.frames())
     assert not faults(frames, stack.signal)
     for count in (2, 3, 4, 5, 6, 8, 16) * 2:
-        assert not faults(rng.choice(frames, count, replace=False), stack.signal)
+        assert not faults(rng.permutation(frames)[:count], stack.signal)
     assert not faults([*frames[:8:2], frames[-1]], stack.signal)  # one frame alone is past the edge

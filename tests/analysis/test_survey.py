@@ -3,8 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from beamline_analysis import InputError, read_stack
-from beamline_analysis.survey import learn_survey
+from beamline_analysis import AnalysisOptions, InputError, analyze, read_stack
+from beamline_analysis.data import Frame, FrameKey, Region
+from beamline_analysis.survey import SurveyModel, learn_survey
+from beamline_sim import SimBeamline
+from beamline_sim.sources import View
 
 ENERGY_EV = np.linspace(700, 730, 61)
 NOISE = np.linspace(0.01, 0.03, 61)
@@ -163,3 +166,26 @@ def test_bad_input_is_named(stack, model):
         learn_survey(ENERGY_EV[1:], survey_of(stack))
     with pytest.raises(InputError, match="3 images and 2 energies"):
         model.complete(ENERGY_EV[:2], stack[:3])
+
+
+def test_drift_during_the_survey_is_no_component_and_bends_no_spectrum():
+    sim = SimBeamline("carbon")
+    energy_ev, grid = sim.candidates_ev[::2], Region(*(np.arange(3, n, 6) for n in sim.shape))
+
+    def frame(stream, number, at_px, region=None):
+        rows, columns = region or map(np.arange, sim.shape)
+        image = sim.source.measure(View(energy_ev[number], rows, columns, at_px, np.ones(1)))["image"]
+        energy = energy_ev[number]
+        return Frame(FrameKey("", stream, number), energy, energy, image, "transmission", region=region)
+
+    def survey(drift_px):
+        path = np.outer(np.linspace(-1, 0, len(energy_ev)), drift_px)
+        frames = [frame("survey", number, at, grid) for number, at in enumerate(path)]
+        frames += [frame("primary", number, np.zeros(2)) for number in (10, 22, 25, 31, 40, 58)]
+        snapshot = analyze(frames, options=AnalysisOptions(components=0))
+        truth = np.tensordot(sim.library.sample(energy_ev).T, sim.specimen.weights, 1)
+        return len(snapshot.model(SurveyModel).components), relative_error(product(snapshot.completed), truth)
+
+    (rank, error), (still_rank, still_error) = survey([4, -7]), survey([0, 0])
+    assert rank <= still_rank + 1
+    assert error < 1.15 * still_error

@@ -19,6 +19,7 @@ _BINS = 24  # along each side of the picture
 _HARD_EV = 4000.0  # above it, lifetime broadening leaves no deep valleys in a spectrum
 # Less than the deepest valley, as a share of the peak before it: after a pi* peak, and after chromate's pre-edge peak.
 _VALLEY_SOFT, _VALLEY_HARD = 0.003, 0.04
+_RESONANCE = 1e-3  # below it, the least width of a peak as a share of its energy
 _PRE_PEAK_EV = 4.0  # the widest that such a peak is
 _WHITE_LINE_EV = 12.0  # how far above a hard edge a sharp white line may lie
 _ENOUGH_COUNTS = 2.5  # at those depths, and so about ten times as many in a real valley: never zero by chance
@@ -206,12 +207,18 @@ def _wrong_picture(frames: list[Outline], signal: Signal | None) -> Iterator[tup
             if contrast[index] < _FAINT * contrast[beside].min():
                 yield int(index), Fault("blank")
         elif (
-            contrast[index] < contrast[beside].min() / 2
+            _is_gradual([frame.energy_ev for frame in frames[index - 1 : index + 2]])
+            and contrast[index] < contrast[beside].min() / 2
             and spread[index] > spread[beside].min() / 2
-            and np.count_nonzero(unit @ unit[index] > _ALIKE) == 1
+            and np.count_nonzero(np.abs(unit @ unit[index]) > _ALIKE) == 1
             and not any(_is_shifted(pictures[index], pictures[other]) for other in beside)
         ):
             yield int(index), Fault("a picture of something else")
+
+
+def _is_gradual(energy_ev: list[float]) -> bool:
+    """Say whether no resonance fits between these energies. On one, a blend's contrast can vanish or be new."""
+    return energy_ev[0] > _HARD_EV or energy_ev[-1] - energy_ev[0] < _RESONANCE * energy_ev[0]
 
 
 def _is_shifted(picture: Floats, other: Floats) -> bool:

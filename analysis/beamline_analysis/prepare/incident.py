@@ -7,12 +7,16 @@ import numpy as np
 from ..data import Caveat, Floats, Frame, I0Spectrum, InputError, Mask, Signal
 from ..registration import shift_image
 from ._convert import Conversion
+from ._film import Film, find_film, specimen_parts
 from ._thumbnail import Thumbnail
 
 _PLATEAU_OD = 0.02  # pixels within this optical density of the brightest areas count as empty
 _END_TOLERANCE_EV = 0.5
 _SMALL_REGION = 0.02
 _MIN_TRANSMISSION = 0.9  # a field that nowhere transmits this much is covered, or its I0 is too high
+_SORTING_FRAMES = 32
+
+View = tuple[Thumbnail, tuple[float, float]]  # and its shift
 
 
 class IncidentBeam:
@@ -32,7 +36,10 @@ class IncidentBeam:
         self._region: Mask | None = None
         self._revised_at = 0
         self._monitor_scale = 1.0
-        self._levels: dict[tuple[Thumbnail, tuple[float, float]], float] = {}
+        self._levels: dict[View, float] = {}
+        self._film: Film | None = None
+        self._parts: list[Mask] = []
+        self._part_levels: dict[View, list[float]] = {}
 
     def conversions(
         self,
@@ -54,9 +61,7 @@ class IncidentBeam:
         self.notes = ("I0 is from the given spectrum.",)
         return [Conversion(signal, own_i0=False, i0=spectrum_at(self._spectrum, f.energy_ev)) for f in frames]
 
-    def _transmission(
-        self, frames: list[Frame], views: list[tuple[Thumbnail, tuple[float, float]]], final: bool
-    ) -> list[Conversion]:
+    def _transmission(self, frames: list[Frame], views: list[View], final: bool) -> list[Conversion]:
         if self._spectrum is None and all(frame.flat is not None for frame in frames):
             self.notes = ("I0 is from flat frames.",)
             return [Conversion("transmission")] * len(frames)
@@ -84,12 +89,48 @@ class IncidentBeam:
             )
             self.notes = (f"I0 is from the monitor{scaled}.", *_if_dim(ratio / self._monitor_scale))
             return [Conversion("transmission", i0=self._monitor_scale)] * len(frames)
-        self.notes = (f"I0 is from the emptiest {self._region.mean():.0%} of the field.",)
-        if self._region.mean() < _SMALL_REGION:
+        if revise:
+            self._look_for_film(frames, views, self._region, levels)
+        levels = self._without_film(views, self._region, levels)
+        return [Conversion("transmission", own_i0=False, i0=level) for level in levels.tolist()]
+
+    def _look_for_film(self, frames: list[Frame], views: list[View], region: Mask, levels: Floats) -> None:
+        images = np.array([_registered(*view) for view in views])
+        self._parts, self._part_levels = specimen_parts(images[:: -(-len(images) // _SORTING_FRAMES)], region), {}
+        field = np.log(levels / [_geometric_mean(image) for image in images])
+        energy_ev = np.array([frame.energy_ev for frame in frames])
+        self._film = find_film(energy_ev, np.column_stack([levels, self._levels_of_parts(views)]), field)
+
+    def _levels_of_parts(self, views: list[View]) -> Floats:
+        for view in set(views) - self._part_levels.keys():
+            image = _registered(*view)
+            self._part_levels[view] = [_geometric_mean(image[part]) for part in self._parts]
+        return np.array([self._part_levels[view] for view in views])
+
+    def _without_film(self, views: list[View], region: Mask, levels: Floats) -> Floats:
+        """Return the incident beam, given the counts in the emptiest region, and say how far it can be trusted."""
+        film, where = self._film, f"the emptiest {region.mean():.0%} of the field"
+        self.notes = (f"I0 is from {where}.",)
+        if film and film.sure:
+            self.notes = (
+                f"I0 is from {where}, corrected for the specimen that lies there too: {film.share:.0%} of the "
+                "field's edge. An I0 file would be more exact.",
+            )
+            density = np.log(levels[:, None] / self._levels_of_parts(views)) @ film.amounts
+            return np.asarray(levels * np.exp(np.nan_to_num(density)))
+        if film:
+            lost = f"If that is specimen and not the optics, {film.share:.0%} of it is missing from the maps"
+            self.caveats = (Caveat("i0", f"The edge shows in {where}, which gives I0. {lost}; give an I0 file."),)
+        elif region.mean() < _SMALL_REGION:
             self.caveats = (
                 Caveat("i0", "The field has no clear empty region, so I0 may be too low; give an I0 file."),
             )
-        return [Conversion("transmission", own_i0=False, i0=level) for level in levels.tolist()]
+        return levels
+
+
+def _geometric_mean(counts: Floats) -> float:
+    positive = counts[counts > 0]
+    return float(np.exp(np.log(positive).mean())) if positive.size else np.nan
 
 
 def _registered(thumbnail: Thumbnail, shift_px: tuple[float, float]) -> Floats:

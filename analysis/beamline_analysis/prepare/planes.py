@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..data import Array, Floats, Frame
+from ..data import Array, Floats, Frame, Region
 from ..registration import REACH, shift_image
 from ..solver.normal_equations import NoiseLaw
 from ._convert import Conversion, absorbance
@@ -81,6 +81,8 @@ class Plane:
         NaN where masked. It is a `LazyImage` when the frames are too large to keep.
     energy_ev : float
         The mean read-back energy.
+    region : Region, optional
+        That of partial frames.
     shift_px : (float, float)
         That of the latest frame.
     gain, variance : float
@@ -90,6 +92,7 @@ class Plane:
 
     image: Array
     energy_ev: float
+    region: Region | None
     shift_px: tuple[float, float]
     gain: float
     variance: float
@@ -103,6 +106,7 @@ class Plane:
         return cls(
             image,
             energy_ev=float(shares @ [exposure.frame.energy_ev for exposure in exposures]),
+            region=exposures[0].frame.region,
             shift_px=exposures[-1].shift_px,
             gain=float(shares**2 @ [exposure.gain for exposure in exposures]),
             variance=float(1 / weights.sum()),

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..engine.blocks import Block, BlockMaps
 from ..engine.stage import Output, Pass, Prepared
+from ._drift import hold_still
 from ._model import SurveyModel, learn_survey
 
 
@@ -17,7 +18,10 @@ class SurveyStage:
         """Learn the spectra of the partial frames' pixels."""
         if len(parts := stack.partial) < 2:
             return Output()
-        model = learn_survey([plane.energy_ev for plane in parts], np.array([plane.image.ravel() for plane in parts]))
+        spectra = np.array([plane.image.ravel() for plane in parts])
+        if stack.planes and (region := parts[0].region):
+            spectra = hold_still(spectra, region, np.array([plane.image for plane in stack.planes]))
+        model = learn_survey([plane.energy_ev for plane in parts], spectra)
 
         def conclude(made: BlockMaps) -> Output:
             completed = replace(model.complete(stack.energy_ev, np.zeros((len(stack.planes), 1, 1))), **made.maps)
