@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..data import Floats
+from ..noise import frame_noise
 from ._pixels import check_count, flatten
 
 # Eigenvalues below this share of the first are rounding error, even in float32 data.
@@ -79,11 +80,8 @@ def find_knee(values: Floats, eigenvalues: Floats) -> int:
 
 
 def _count_above_noise(values: Floats) -> int:
-    """Count the large eigenvalues once each energy is divided by its noise, which is far lower before an edge.
-
-    An energy's noise is what a regression on all the others leaves of it.
-    """
+    """Count the large eigenvalues once each energy is divided by its noise, which is far lower before an edge."""
     gram = values @ values.T
-    weights = np.sqrt(np.diag(np.linalg.inv(gram + _FLOOR * np.trace(gram) * np.eye(len(gram)))))
+    weights = frame_noise(gram) ** -0.5
     largest_of_noise = (1 + np.sqrt(len(values) / values.shape[1])) ** 2  # by Marchenko and Pastur
     return int((np.linalg.eigvalsh(gram * np.outer(weights, weights)) > _ABOVE_NOISE * largest_of_noise).sum())

@@ -8,15 +8,12 @@ from typing import Self, get_args
 import numpy as np
 
 from ..data import Array, Floats, Ints, Mask
+from ..noise import find_spikes, noise_scale
 from ..prepare.planes import Plane
 from ..solver.compiled import kernel, map_threads
 from ..solver.normal_equations import NoiseLaw, relative_variance
 
 SUBSET_PIXELS = 16_384
-_NOISE_READINGS = 65_536
-_FRAMES_FOR_SPIKES = 6
-_SPIKE_PIXELS = 512
-_SPIKE = 4.0  # times what other pixels, and the same pixel's other frames, differ from their neighbours
 _MOSTLY_VALID = 0.75  # a frame with fewer valid pixels than this share of the median frame's is not learned from
 
 
@@ -91,11 +88,7 @@ class PixelSubset:
     def spiked(self) -> Mask:
         """The valid pixels that stand out from their neighbours in only a frame or two."""
         frames, pixels = self._valid
-        if frames.sum() < _FRAMES_FOR_SPIKES:
-            return np.zeros_like(pixels)
-        some = np.flatnonzero(pixels)[:: pixels.sum() // _SPIKE_PIXELS + 1]
-        usual = np.quantile(np.abs(self.values[:, some] - self.around[:, some]), 0.98, axis=1)
-        return pixels & _spiked(self.values, self.around, np.where(frames, _SPIKE * usual, np.inf))
+        return find_spikes(self.values, self.around, frames, pixels)
 
     @cached_property
     def _valid(self) -> tuple[Mask, Mask]:
@@ -116,18 +109,7 @@ class PixelSubset:
 
     def noise_scale(self, counts_photons: bool) -> float:
         """Return the factor that `variance` lacks, such as a camera's gain, from the scatter that no phase explains."""
-        frames, pixels = self.complete
-        n_frames = int(frames.sum())
-        chosen = np.flatnonzero(pixels)[:: pixels.sum() // max(_NOISE_READINGS // max(n_frames, 16), 20 * n_frames) + 1]
-        if not n_frames or chosen.size < 10 * n_frames:
-            return 1.0
-        values, variance = (part.take(chosen, axis=1)[frames].astype(float) for part in (self.values, self.variance))
-        # Specimens vary along a few directions and noise along all, so the smallest eigenvalues are noise.
-        white = values / np.sqrt(variance.mean(axis=1, keepdims=True).clip(1e-30))
-        quiet = np.linalg.eigvalsh(np.atleast_2d(np.cov(white)))[n_frames // 4]
-        scale = max(quiet / (1 - 0.8 * np.sqrt(n_frames / chosen.size)), 1e-10 * np.mean(white**2), 1e-30)
-        # With few frames that is only an upper bound, and a photon counter is known to need no factor.
-        return float(1.0 if counts_photons and scale > 1 and (n_frames < 12 or scale < 1.2) else scale)
+        return noise_scale(self.values, self.variance, *self.complete, counts_photons)
 
 
 def within(values: Floats, frames: Mask, pixels: Mask) -> Floats:
@@ -184,20 +166,3 @@ def _read_around(image: Array, pixels: Array, law: int, gain: float) -> Array:
         rows[3, index] = down if down == down else 0
         rows[4, index] = across if across == across else 0
     return rows
-
-
-@kernel
-def _spiked(values: Array, around: Array, limits: Array) -> Array:
-    """Find the pixels that stand out in a frame or two, as from a cosmic ray. Most grains stand out in many."""
-    tallest = np.zeros(values.shape[1], np.float32)
-    for frame, limit in enumerate(limits):
-        for pixel in range(len(tallest)):
-            height = abs(values[frame, pixel] - around[frame, pixel])
-            tallest[pixel] = max(tallest[pixel], height) if height > limit else tallest[pixel]
-    spiked = tallest > 0
-    for suspect in np.flatnonzero(spiked):
-        n_tall = 0
-        for frame in range(len(limits)):
-            n_tall += _SPIKE * abs(values[frame, suspect] - around[frame, suspect]) > tallest[suspect]
-        spiked[suspect] = n_tall <= 1 + len(limits) // 12
-    return spiked

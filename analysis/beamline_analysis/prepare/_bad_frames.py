@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ..data import Floats, Frame, Mask, Signal
-from ..registration import despike
+from ..noise import despike
 from ._convert import own_i0, readings
 
 _SAMPLES = 128  # along a row or a column

@@ -7,11 +7,12 @@ spectrum of every pixel that they pass.
 import numpy as np
 
 from ..data import Floats, Ints
+from ..noise import pixel_noise
 
 MIN_LEVEL_RATIO = 3.0  # frames whose levels differ this much show no real grain equally bright
 _HOT_RATIO = 3.0  # times the brightest neighbour
 _MAX_HOT_CHANGE = 2.0  # the factor by which a hot pixel's readings may differ
-_MARGIN_STEPS = 8.0  # times the usual difference between neighbours
+_MARGIN = 9.0  # standard deviations of the noise
 
 
 def find_defects(dim: Floats, bright: Floats) -> Ints:
@@ -19,7 +20,7 @@ def find_defects(dim: Floats, bright: Floats) -> Ints:
     if min(bright.shape) < 2:
         return np.empty(0, np.intp)
     around_dim, around = _neighbours(dim), _neighbours(bright)
-    margin = _MARGIN_STEPS * np.nan_to_num(np.abs(bright - around[0])).mean()
+    margin = _MARGIN * max(pixel_noise(bright), 1e-3 * float(np.nan_to_num(np.abs(bright)).mean()))
     hot = (dim < _MAX_HOT_CHANGE * bright) & (bright < _MAX_HOT_CHANGE * dim)
     for image, neighbours in ((dim, around_dim), (bright, around)):
         hot &= image > _HOT_RATIO * np.abs(np.fmax.reduce(neighbours)) + margin

@@ -1,7 +1,6 @@
 """Measure how far the specimen drifts between frames, and shift the frames back."""
 
-from ._features import despike
 from ._interpolation import REACH, noise_factor, shift_image
 from ._tracking import DriftTracker, register
 
-__all__ = ["REACH", "DriftTracker", "despike", "noise_factor", "register", "shift_image"]
+__all__ = ["REACH", "DriftTracker", "noise_factor", "register", "shift_image"]

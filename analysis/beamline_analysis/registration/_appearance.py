@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..data import Floats
-from ._features import Patch, despike, extent, extract_detail, noise_power, richness
+from ..noise import despike
+from ._features import Patch, extent, extract_detail, noise_power, richness
 from ._interpolation import shift_image
 from ._matching import Match, Template
 

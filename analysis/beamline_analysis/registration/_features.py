@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..data import Array, Floats
-from ..solver.compiled import kernel
+from ..data import Floats
+from ..noise import pixel_noise
 
 MIN_ROWS = 20
 """An image with fewer rows is a set of lines, and is followed along x alone."""
@@ -80,45 +80,13 @@ def _bin(image: Floats, size: int) -> Floats:
     return total(np.where(valid, image, 0)) / np.where(counts > size**2 / 2, counts, np.nan)
 
 
-def despike(image: Array) -> Floats:
-    """Return a copy in which hot, dead and masked pixels, alone or in pairs, follow their neighbours in the row."""
-    image = np.asarray(image, np.float32)
-    noise = _noise(image)
-    clean = _despike_rows(image, 4 * noise)
-    if noise == 0 and len(image) >= MIN_ROWS:  # sparse counts, among which a chance cluster would pass for a grain
-        clean = _despike_rows(clean.T, 0).T
-    return clean
-
-
-def _despike_rows(image: Floats, threshold: float) -> Floats:
-    source = np.ascontiguousarray(image).view()
-    source.flags.writeable = False  # so that writable and read-only images share one compiled kernel
-    out = np.empty_like(source)
-    _replace_spikes(source, np.float32(threshold), np.full(source.shape[1] + 4, np.nan, np.float32), out)
-    return out
-
-
-@kernel
-def _replace_spikes(image: Floats, threshold: np.float32, line: Floats, out: Floats) -> None:
-    for y in range(len(image)):
-        row, clean = image[y], out[y]
-        for x in range(row.size):
-            line[x + 2] = row[x] if abs(row[x]) < np.inf else np.nan
-        for x in range(row.size):
-            # The middle two of the four neighbours: NaN only if both on one side are masked.
-            a, b, centre, c, d = line[x], line[x + 1], line[x + 2], line[x + 3], line[x + 4]
-            one, other = np.maximum(np.fmin(a, b), np.fmin(c, d)), np.minimum(np.fmax(a, b), np.fmax(c, d))
-            middle = (one + other) / 2
-            clean[x] = centre if abs(centre - middle) <= threshold + 2.5 * abs(one - other) else middle
-
-
 def extract_detail(image: Floats) -> Floats:
     """Return a band-passed image without stripes or ramps; NaN near its edges and near masked areas.
 
     The scale is such that the mean square and the variance of the noise in the image's pixels add up to one.
     So a clear image has a mean square near one, and a blank image counts for little beside it.
     """
-    noise, clean = _noise(image), image.copy()
+    noise, clean = pixel_noise(image), image.copy()
     if len(image) < MIN_ROWS:
         detail = _blur(clean, _SMOOTH, 1) - _blur(clean, _BACKGROUND, 1)
     else:
@@ -157,15 +125,6 @@ def extent(detail: Floats) -> float:
     weights = np.nan_to_num(detail).astype(float) ** 4 + 1e-30
     places = np.indices(detail.shape).reshape(2, -1)
     return 2 * float(np.sqrt(np.cov(places, aweights=weights.ravel(), ddof=0).trace()))
-
-
-def _noise(image: Floats) -> float:
-    """Estimate the standard deviation of the noise from second differences along a sample of rows."""
-    with np.errstate(invalid="ignore"):  # infinite readings
-        steps = np.abs(np.diff(image[:: 1 + len(image) // 48], 2, axis=1))
-    steps = steps[np.isfinite(steps)]
-    rank = 2 * steps.size // 3
-    return float(np.partition(steps, rank)[rank]) / 2.37 if steps.size else 0.0  # that quantile for unit noise
 
 
 def _blur(image: Floats, weights: Floats, *axes: int) -> Floats:

@@ -5,8 +5,9 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from ..data import Floats, InputError
+from ..noise import despike
 from ._appearance import SIGNIFICANT, SMALLEST_PX, Appearance
-from ._features import Patch, despike, extract_detail, richness
+from ._features import Patch, extract_detail, richness
 
 
 class DriftTracker:

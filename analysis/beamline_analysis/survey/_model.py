@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..data import Advice, CompletedStack, Floats, InputError, Ints, Mask, Request
+from ..noise import find_spikes
 from ..selection.optimal import choose
 from ..solver import masked_grams
 
@@ -19,8 +20,6 @@ _NOISE_ROUNDS = 10
 _FILL_ROUNDS = 4
 _NOISE_FLOOR = 1e-8  # of the mean square: the noise that is assumed where none is found
 _SINGLE_ENERGY_TERMS = 32
-_LEAST_ENERGIES_FOR_SPIKES = 12
-_SPIKE = 8.0  # times what other readings reach
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,15 +184,11 @@ def _mean_filled(readings: Floats, valid: Mask) -> Floats:
 def _spikes(spectra: Floats) -> Mask:
     """Find the glitches in (energy, pixel) spectra, each of which would pass for a component and claim an image.
 
-    A spike is one energy wide, taller than the rest of its spectrum, and unlike the other pixels at its energy.
-    A survey has close energies and no close pixels, so `PixelSubset.spiked`, which goes by neighbours, cannot serve.
+    A survey has close energies and no close pixels, so a reading's neighbours are those in its own spectrum.
     """
-    if len(spectra) < _LEAST_ENERGIES_FOR_SPIKES:
-        return np.zeros(spectra.shape, bool)
     smooth = np.median([np.roll(spectra, step, axis=0) for step in (-1, 0, 1)], axis=0)
-    height = np.abs(spectra - smooth)
-    usual = np.maximum(np.quantile(height, 0.98, axis=1, keepdims=True), height.std())
-    return np.asarray((height > np.ptp(smooth, axis=0)) & (height > _SPIKE * usual))
+    spiked = find_spikes(spectra, smooth, np.ones(len(spectra), bool), np.ones(spectra.shape[1], bool))
+    return np.asarray(spiked & (np.abs(spectra - smooth) > np.ptp(smooth, axis=0)))  # a real peak is not so tall
 
 
 def _factorise(spectra: Floats) -> tuple[Floats, Floats, Floats]:
