@@ -15,7 +15,7 @@ from beamline_analysis.data import InputError, Snapshot
 
 from .status import Status
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RESULT, SUMMARY, REPORT, COMPONENTS = "result.h5", "summary.json", "report.png", "components.png"
 EARLIER = "earlier"
 # The command line adds the last two.
@@ -76,6 +76,9 @@ def summarise(status: Status) -> dict[str, Any]:
         "fit": lcf and lcf.method,
         "provisional": lcf and lcf.provisional,
         "offset_ev": lcf and lcf.offset_ev,
+        "composition": lcf and {name: share._asdict() for name, share in lcf.composition.items()},
+        "upper_limits": lcf and lcf.upper_limits,
+        "response": vars(snapshot.instrument.response),
         "phase_shares": lcf and lcf.shares(),
         "nnma": nnma
         and {"components": nnma.names}

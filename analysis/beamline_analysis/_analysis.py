@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 
 from .components.stage import ComponentStage
 from .data import Advice, AnalysisOptions, Frame, Library, Snapshot, Stack
@@ -9,6 +10,7 @@ from .engine.blocks import Runner, run_on_threads
 from .engine.pipeline import Pipeline
 from .engine.stage import Stage
 from .engine.store import FrameStore
+from .lcf.fit import fit_named
 from .lcf.stage import PhaseStage
 from .selection.adaptive import next_energy
 from .survey import SurveyModel
@@ -38,6 +40,8 @@ class Analysis(AbstractContextManager["Analysis"]):
     ) -> None:
         options = options or AnalysisOptions()
         phases: list[Stage] = [PhaseStage(library, options)] if library else []
+        if library and not fit_named(options.fit).corrects:
+            options = replace(options, response=0.0, gains=False)
         stages = [*phases, ComponentStage(library, options), SurveyStage()]
         self.store, self._runner = store or FrameStore(), runner
         self._pipeline = Pipeline(self.store, stages, library, options)

@@ -1,6 +1,7 @@
 """The options that several commands share, and the values that they stand for."""
 
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass, replace
 from functools import wraps
@@ -28,6 +29,12 @@ ColumnsOption = Annotated[
 ]
 RootMapOption = Annotated[
     list[str] | None, Option(metavar="OLD=NEW", help="Where a folder of detectors' files is here. Repeatable.")
+]
+GroupOption = Annotated[
+    list[str] | None, Option(metavar="NAME=A+B", help="Count these references as one phase. Repeatable.")
+]
+ShiftOption = Annotated[
+    list[str] | None, Option(metavar="NAME=EV", help="Move one reference up by this much. Repeatable.")
 ]
 LayoutOption = Annotated[
     Path | None, Option(metavar="FILE.toml", help="A [layout] table, for scans that our plans did not take.")
@@ -60,6 +67,27 @@ class Choosing:
         }
 
 
+def arranged(library: "data.Library", groups: list[str] | None, shifts: list[str] | None) -> "data.Library":
+    """Return a library with what --group and --shift say."""
+    named, each_ev = {}, {}
+    for text in groups or ():
+        name, _, members = (part.strip() for part in text.partition("="))
+        if not (name and members):
+            raise InputError(
+                f"--group is {text!r}; give a name and its references, such as 'Fe(III)=hematite+goethite'"
+            )
+        # A reference's own name may hold a plus sign, as "Fe2+ glass" does, so whole names are matched first.
+        known = "|".join(map(re.escape, sorted(library.names, key=len, reverse=True)))
+        named[name] = [member.strip() for member in re.findall(rf"\s*((?:{known})(?=\s*(?:\+|$))|[^+]+)", members)]
+    for text in shifts or ():
+        name, _, number = text.rpartition("=")
+        try:
+            each_ev[name.strip()] = float(number)
+        except ValueError:
+            raise InputError(f"--shift is {text!r}; give a reference and a number, such as hematite=0.5") from None
+    return replace(library, groups=named or library.groups).shifted(each_ev=each_ev)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Fitting:
     """How to analyse. An option that is not given is as the run stored it, or else the default."""
@@ -69,12 +97,29 @@ class Fitting:
     ] = None
     pick: PickOption = None
     columns: ColumnsOption = None
+    group: GroupOption = None
+    shift: ShiftOption = None
     signal: SignalOption = None
     i0: Annotated[Path | None, Option("--i0", metavar="FILE", help="I0 against energy, in counts or kHz.")] = None
     saturation: Annotated[float | None, Option(metavar="COUNTS", help="Mask readings at or above this.")] = None
     align: Annotated[bool | None, Option("--align/--no-align", help="Correct drift.  [default: align]")] = None
     align_channel: Annotated[str | None, Option(metavar="NAME", help="Measure drift on this channel.")] = None
     fit: Annotated[str | None, Option(metavar="|".join(FITS), help="[default: pooled]")] = None
+    offset_ev: Annotated[
+        float | None,
+        Option("--offset", metavar="EV", help="The beamline reads this much above the library.  [default: fitted]"),
+    ] = None
+    blur_ev: Annotated[
+        float | None,
+        Option("--blur", metavar="EV", help="Its resolution is this much worse (rms); 0 for none.  [default: fitted]"),
+    ] = None
+    response: Annotated[
+        float | None,
+        Option(metavar="SHARE", help="Stray light, or the way to saturation; 0 for none.  [default: fitted]"),
+    ] = None
+    gains: Annotated[
+        bool | None, Option("--gains/--no-gains", help="Allow for a flickering gain.  [default: gains]")
+    ] = None
     mpis_position: Annotated[float | None, Option(metavar="WEIGHT", help="Let MPIS use pixel position too.")] = None
     components: Annotated[
         int | None, Option(metavar="S", help="NNMA components; 0 for no NNMA.  [default: from the data]")
@@ -87,12 +132,13 @@ class Fitting:
     def library(self, stored: "data.Library | None" = None) -> "data.Library | None":
         """Read the references, or else take the `stored` ones."""
         if self.references:
-            return formats.read_library(*self.references, names=self.pick or None, columns=self.columns or ())
+            read = formats.read_library(*self.references, names=self.pick or None, columns=self.columns or ())
+            return arranged(read, self.group, self.shift)
         if self.columns:
             raise InputError("--columns describes files of references, but there are none; give --references")
-        if self.pick and stored is None:
-            raise InputError("--pick chooses among references, but there are none; give --references")
-        return stored.pick(self.pick) if stored and self.pick else stored
+        if stored is None and (given := [name for name in ("pick", "group", "shift") if getattr(self, name)]):
+            raise InputError(f"--{given[0]} names references, but there are none; give --references")
+        return stored and arranged(stored.pick(self.pick) if self.pick else stored, self.group, self.shift)
 
     def options(self, stored: AnalysisOptions | None = None) -> AnalysisOptions:
         """Return the options that were given, over the `stored` ones."""
@@ -101,7 +147,7 @@ class Fitting:
     def changes(self) -> dict[str, Any]:
 
         given = {**vars(self), "i0": self.i0 and formats.read_i0(self.i0)}
-        return {name: given[name] for name in AnalysisOptions.__dataclass_fields__ if given[name] is not None}
+        return {name: given[name] for name in AnalysisOptions.__dataclass_fields__ if given.get(name) is not None}
 
     @property
     def files(self) -> list[Path]:

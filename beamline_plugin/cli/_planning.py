@@ -30,6 +30,7 @@ class Planning(Choosing):
         """Choose the energies or, for an adaptive or survey scan, those to fall back on."""
         if self.period and self.repeats == 1:
             raise InputError("--period spaces the stacks of a time series; give --repeats too")
+        library = library and library.shifted(options.offset_ev or 0.0)
         kind = options.signal or beamline.setup.describe(beamline.detectors).signal
         how = self.arguments(kind, options.seed, beamline.candidates_ev or None)
         if self.energies is not None:

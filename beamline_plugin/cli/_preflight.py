@@ -22,6 +22,7 @@ def check_fit(library: Library | None, options: AnalysisOptions, planned_ev: Seq
         if options.nnma_start == "references":
             raise InputError("--nnma-start references needs references; give some, or start from clusters")
         return
+    library = library.shifted(options.offset_ev or 0.0)
     covered = library.covers(energy_ev)
     fitted_ev = energy_ev[covered] if covered.any() else energy_ev
     library.sample(fitted_ev)  # refuses a scan that the references miss altogether

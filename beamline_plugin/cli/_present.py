@@ -67,9 +67,8 @@ def _write_clusters(snapshot: "data.Snapshot", folder: Path, by: Literal["distan
 
     from ..views.plots import write_clusters
 
-    found = components.cluster(
-        np.array(snapshot.images), snapshot.options.components or None, by=by, seed=snapshot.options.seed
-    )
+    images = np.array([snapshot.instrument.image(image, frame) for frame, image in enumerate(snapshot.images)])
+    found = components.cluster(images, snapshot.options.components or None, by=by, seed=snapshot.options.seed)
     pages = [found.labels, *found.maps]
     formats.write_tiff(folder / "clusters.tiff", pages, (len(pages), *found.labels.shape), snapshot.pixel_um)
     write_clusters(folder / "clusters.png", found, snapshot.energy_ev, snapshot.pixel_um)

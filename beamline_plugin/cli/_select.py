@@ -6,9 +6,18 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from beamline_analysis import formats, selection
-from beamline_analysis.data import InputError
+from beamline_analysis.data import AnalysisOptions, InputError
 
-from ._options import DEFAULT_ENERGIES, Choosing, ColumnsOption, PickOption, SignalOption
+from ._options import (
+    DEFAULT_ENERGIES,
+    Choosing,
+    ColumnsOption,
+    GroupOption,
+    PickOption,
+    ShiftOption,
+    SignalOption,
+    arranged,
+)
 from ._present import say
 
 _CONFUSIONS_SHOWN = 5
@@ -28,6 +37,9 @@ def select(
     energies: Annotated[Path | None, Option(metavar="FILE", help="Choose nothing, and judge this list.")] = None,
     pick: PickOption = None,
     columns: ColumnsOption = None,
+    group: GroupOption = None,
+    shift: ShiftOption = None,
+    offset: Annotated[float, Option(metavar="EV", help="The beamline reads this much above the library.")] = 0.0,
     signal: SignalOption = None,
     seed: Annotated[int, Option(metavar="N", help="Of the training set, and of `random`.")] = 0,
     mixtures: Annotated[int, Option(metavar="N", help="The size of the training set.")] = 1000,
@@ -47,6 +59,7 @@ def select(
         if path.exists() and any(path.samefile(read) for read in (*references, choosing.candidates) if read):
             raise InputError(f"{path} is read by this command, and would be overwritten; write to another file")
     library = formats.read_library(*references, names=pick or None, columns=columns or ())
+    library = arranged(library, group, shift).shifted(AnalysisOptions(offset_ev=offset).offset_ev or 0.0)
     training = selection.Training(mixtures, pca=pca)
     method = method or ("rfe" if target_error is None else "optimal")
     how = {**choosing.arguments(signal, seed), "training": training}

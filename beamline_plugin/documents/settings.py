@@ -8,7 +8,7 @@ from beamline_analysis.data import AnalysisOptions, InputError, Library
 from .layout import Layout
 from .wire import Document
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 KEY = "live_analysis"
 
 

@@ -86,10 +86,11 @@ def reference_chart(status: Status, scene: Scene | None) -> Chart:
     energy_ev = library.energy_ev + (snapshot.lcf.offset_ev if snapshot and snapshot.lcf else 0.0)
     part = near(energy_ev, [energy for energies in marks.values() for energy in energies])
     colours = {key.name: key.colour for key in scene.legend if key.share is not None} if scene else {}
+    labels = snapshot.lcf.labels[: len(library.names)] if snapshot and snapshot.lcf else library.names
     grey = None if colours else OTHER  # Stronger while no coloured line needs to stand out.
     curves = [
         Curve(energy_ev[part], spectrum[part], colour or grey, "line" if colour else "faint")
-        for spectrum, colour in zip(library.spectra, map(colours.get, map(captions.plain, library.names)), strict=True)
+        for spectrum, colour in zip(library.spectra, map(colours.get, map(captions.plain, labels)), strict=True)
     ]
     return Chart("References", "absorption", sorted(curves, key=lambda curve: curve.style != "faint"), marks)
 
@@ -146,6 +147,6 @@ def _mixture(lcf: PhaseMaps, rows: slice, columns: slice) -> str:
     if (lcf.dominant[rows, columns] < 0).all():
         return "no signal"
     amounts = np.nansum(lcf.weights[:, rows, columns], axis=(1, 2))
-    shares = amounts / amounts.sum()
+    shares = np.bincount(lcf.group, amounts) / amounts.sum()
     main = [index for index in np.argsort(-shares)[:3] if shares[index] >= 0.05]
-    return ", ".join(f"{shares[index]:.0%} {captions.plain(lcf.phases[index])}" for index in main)
+    return ", ".join(f"{shares[index]:.0%} {captions.plain(lcf.labels[index])}" for index in main)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Literal
 
 import numpy as np
@@ -104,9 +105,12 @@ def phase_keys(lcf: PhaseMaps) -> dict[str, Key]:
     if not any((shares := lcf.shares()).values()):
         return {}  # A fit to noise names no phase, and uses up no colour.
     amounts = np.nansum(lcf.weights[:, :: 1 + len(lcf.dominant) // 64], axis=(1, 2))
-    ranks = {name: (shares[name], amounts[index]) for index, name in enumerate(lcf.phases) if lcf.present[index]}
-    colours = assign_colours(lcf.phases, sorted(ranks, key=ranks.__getitem__, reverse=True))
-    keys = {name: Key(captions.plain(name), colour, shares[name]) for name, colour in colours.items()}
+    leaders = sorted(set(lcf.group[lcf.present].tolist()))
+    ranks = {lcf.phases[index]: (shares[lcf.phases[index]], amounts[index]) for index in leaders}
+    library = tuple(name for name in lcf.phases if not re.fullmatch(r"unknown \d+", name))  # which come and go
+    colours = assign_colours(library, sorted(ranks, key=ranks.__getitem__, reverse=True))
+    labels = dict(zip(lcf.phases, map(captions.plain, lcf.labels), strict=True))
+    keys = {name: Key(labels[name], colour, shares[name]) for name, colour in colours.items()}
     if others := [share for name, share in shares.items() if share and name not in keys]:
         keys[""] = Key(f"{len(others)} more", OTHER, sum(others))
     return keys
@@ -150,7 +154,10 @@ def _phase_scene(lcf: PhaseMaps, pixel_um: tuple[float, float] | None) -> Scene:
     # A trace of a phase is scaled against the specimen, so that its noise does not look like a map.
     reach = 0.25 * bounds(thickness)[1]
     shown = [lcf.phases.index(name) for name in keys if name]
-    phases = [_tile(keys[lcf.phases[i]].name, lcf.weights[i], (NO_SIGNAL, colours[i]), reach=reach) for i in shown]
+    weights = {
+        i: reduce(np.add, (lcf.weights[n] for n in np.flatnonzero(lcf.present & (lcf.group == i)))) for i in shown
+    }
+    phases = [_tile(keys[lcf.phases[i]].name, weights[i], (NO_SIGNAL, colours[i]), reach=reach) for i in shown]
     field = Field(lcf.dominant.shape, pixel_um)
     title = "Phase map" if (labels >= 0).any() else "Phase map: no signal"
     return Scene(field, title, picture, tuple(legend), lcf.provisional, tuple(phases))

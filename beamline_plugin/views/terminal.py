@@ -112,7 +112,7 @@ def _shares(lcf: PhaseMaps) -> Table:
     table.columns[1].justify = "right"
     for name in ranked[:_LISTED_PHASES]:
         bar = Text("█" * round(24 * shares[name]), (keys[name].colour if name in keys else None) or OTHER)
-        table.add_row(Text(captions.plain(name)), captions.percent(shares[name]), bar)
+        table.add_row(Text(captions.plain(lcf.labels[lcf.phases.index(name)])), captions.percent(shares[name]), bar)
     if rest := ranked[_LISTED_PHASES:]:
         table.add_row(f"{len(rest)} more", captions.percent(sum(shares[name] for name in rest)))
     return table

@@ -12,6 +12,8 @@ from .frames import Frame as Frame
 from .frames import FrameKey as FrameKey
 from .frames import Region as Region
 from .frames import check_channels as check_channels
+from .instrument import Instrument as Instrument
+from .instrument import Response as Response
 from .library import Library as Library
 from .maps import Map as Map
 from .options import FITS as FITS
@@ -19,6 +21,7 @@ from .options import MAX_COMPONENTS as MAX_COMPONENTS
 from .options import AnalysisOptions as AnalysisOptions
 from .options import I0Spectrum as I0Spectrum
 from .options import Signal as Signal
+from .priors import Priors as Priors
 from .requests import Advice as Advice
 from .requests import Advisor as Advisor
 from .requests import Request as Request
@@ -28,5 +31,6 @@ from .results import ComponentMaps as ComponentMaps
 from .results import ComponentModel as ComponentModel
 from .results import CountEvidence as CountEvidence
 from .results import PhaseMaps as PhaseMaps
+from .results import Share as Share
 from .snapshot import Snapshot as Snapshot
 from .stack import Stack as Stack

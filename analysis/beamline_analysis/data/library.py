@@ -1,14 +1,14 @@
 """A library of reference spectra."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .arrays import Floats, Mask
+from .arrays import Floats, Ints, Mask
 from .errors import InputError
 
 # A read-back energy a hair outside the library counts as its end point: this share of the library's span.
@@ -27,12 +27,15 @@ class Library:
         Normalised to a unit edge step, or on an absolute scale.
     notes : tuple of str
         What was done to the spectra on reading, for the user.
+    groups : mapping of str to sequence of str
+        References that count as one phase, under a name such as "Fe(II)".
     """
 
     names: tuple[str, ...]
     energy_ev: Floats
     spectra: Floats
     notes: tuple[str, ...] = ()
+    groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "names", tuple(self.names))
@@ -48,6 +51,31 @@ class Library:
         if not np.isfinite(self.spectra).all():
             name = self.names[np.argmin(np.isfinite(self.spectra).all(axis=1))]
             raise InputError(f"reference {name!r} holds NaN or infinity; remove those points")
+        object.__setattr__(self, "groups", {name: tuple(members) for name, members in self.groups.items() if members})
+        grouped = [self.names[self._index(member)] for members in self.groups.values() for member in members]
+        if twice := sorted({name for name in grouped if grouped.count(name) > 1}):
+            raise InputError(f"reference {twice[0]!r} is in more than one group; put it in one")
+        if taken := [name for name in self.groups if name in self.names and name not in self.groups[name]]:
+            raise InputError(f"group {taken[0]!r} has the name of a reference outside it; give it another")
+
+    def group_of(self) -> Ints:
+        """Return, for each reference, the index of the first in its group: its own if it is in none."""
+        group = np.arange(len(self.names))
+        for members in self.groups.values():
+            indices = [self._index(member) for member in members]
+            group[indices] = min(indices)
+        return group
+
+    def shifted(self, offset_ev: float = 0.0, each_ev: Mapping[str, float] | None = None) -> Self:
+        """Return the library moved up by `offset_ev`, as that beamline sees it, and each named reference further."""
+        spectra = self.spectra.copy()
+        for name, shift_ev in (each_ev or {}).items():
+            if not abs(shift_ev) < np.ptp(self.energy_ev):
+                raise InputError(f"the shift of {name!r} is {shift_ev:g} eV; give less than the references' range")
+            row = self._index(name)
+            spectra[row] = np.interp(self.energy_ev - shift_ev, self.energy_ev, spectra[row])
+        notes = (f"Moved {name} by {shift_ev:+g} eV." for name, shift_ev in (each_ev or {}).items())
+        return replace(self, energy_ev=self.energy_ev + offset_ev, spectra=spectra, notes=(*self.notes, *notes))
 
     def covers(self, energy_ev: ArrayLike) -> Mask:
         """Return which energies lie within the library's range."""
@@ -77,17 +105,22 @@ class Library:
 
     def pick(self, names: Sequence[str]) -> Self:
         """Return a library of the named references alone, in that order."""
-        for name in names:
-            if name not in self.names:
-                nearest = get_close_matches(name, self.names) or self.names
-                raise InputError(f"no reference is named {name!r}; choose from {', '.join(nearest)}")
-        return replace(self, names=tuple(names), spectra=self.spectra[[self.names.index(name) for name in names]])
+        groups = {group: [name for name in members if name in names] for group, members in self.groups.items()}
+        return replace(self, names=tuple(names), spectra=self.spectra[list(map(self._index, names))], groups=groups)
+
+    def _index(self, name: str) -> int:
+        if name not in self.names:
+            nearest = get_close_matches(name, self.names) or self.names
+            raise InputError(f"no reference is named {name!r}; choose from {', '.join(nearest)}")
+        return self.names.index(name)
 
     def to_json(self) -> dict[str, Any]:
         """Return the library as plain lists, for run metadata."""
-        return {"names": list(self.names), "energy_ev": self.energy_ev.tolist(), "spectra": self.spectra.tolist()}
+        plain = {"names": list(self.names), "energy_ev": self.energy_ev.tolist(), "spectra": self.spectra.tolist()}
+        return plain | ({"groups": [[name, *members] for name, members in self.groups.items()]} if self.groups else {})
 
     @classmethod
     def from_json(cls, value: Mapping[str, Any]) -> Self:
         """Rebuild a library from `to_json`."""
-        return cls(tuple(value["names"]), np.array(value["energy_ev"]), np.array(value["spectra"]))
+        groups = {name: members for name, *members in value.get("groups", ())}
+        return cls(tuple(value["names"]), np.array(value["energy_ev"]), np.array(value["spectra"]), groups=groups)

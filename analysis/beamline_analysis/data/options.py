@@ -1,10 +1,11 @@
 """The choices that shape an analysis, as one value that a run can store. It needs no NumPy, for `--help`."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self, get_args
 
 from .errors import InputError
+from .priors import Priors
 
 Signal = Literal["transmission", "fluorescence", "absorbance"]
 
@@ -48,6 +49,16 @@ class AnalysisOptions:
         The channel that drift is measured on, instead of the signal.
     fit : {"pooled", "nnls", "lasso", "mpis"}
         "lasso" and "mpis" run when the scan ends, and show "nnls" until then.
+    offset_ev : float, optional
+        How much higher the beamline reads than the library. The pooled fit finds it by default.
+    blur_ev : float, optional
+        The standard deviation by which the beamline's resolution is worse than the library's. Likewise.
+    response : float, optional
+        In transmission, the share of the beam that passes unabsorbed. Otherwise, how far the strongest signal has
+        come towards saturation, from 0 to 0.9. It is found from the stack by default, and 0 turns it off.
+    gains : bool
+        Whether to allow for a gain that flickers from frame to frame and from row to row.
+    priors : Priors
     mpis_position : float
         The weight of a pixel's position among the MPIS coordinates; 0 leaves it out.
     components : int, optional
@@ -71,6 +82,11 @@ class AnalysisOptions:
     similarity: float = 10.0
     nnma_start: Literal["clusters", "references", "random"] = "clusters"
     seed: int = 0
+    offset_ev: float | None = None
+    blur_ev: float | None = None
+    response: float | None = None
+    gains: bool = True
+    priors: Priors = field(default_factory=Priors)
 
     def __post_init__(self) -> None:
         choices = {
@@ -86,6 +102,9 @@ class AnalysisOptions:
         for name in ("sparseness", "similarity", "mpis_position", "seed"):
             if not 0 <= (value := getattr(self, name)) < float("inf"):
                 raise InputError(f"{name} is {value}; give zero or a positive number")
+        for name, (low, high) in {"offset_ev": (-1000, 1000), "blur_ev": (-10, 10), "response": (0, 0.9)}.items():
+            if not low <= ((value := getattr(self, name)) or 0) <= high:
+                raise InputError(f"{name} is {value}; give a number from {low} to {high}")
 
     def to_json(self) -> dict[str, Any]:
         """Return the options as plain values, for run metadata."""
@@ -95,4 +114,5 @@ class AnalysisOptions:
     def from_json(cls, value: Mapping[str, Any]) -> Self:
         """Rebuild options from `to_json`."""
         i0 = value.get("i0")
-        return cls(**{**value, "i0": i0 and I0Spectrum(tuple(i0["energy_ev"]), tuple(i0["values"]), i0["unit"])})
+        i0 = i0 and I0Spectrum(tuple(i0["energy_ev"]), tuple(i0["values"]), i0["unit"])
+        return cls(**{**value, "i0": i0, "priors": Priors(**value.get("priors", {}))})

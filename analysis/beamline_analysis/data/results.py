@@ -1,7 +1,8 @@
 """What each stage of the analysis makes."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,13 @@ class Caveat:
     message: str
 
 
+class Share(NamedTuple):
+    """A share of the material, and its standard deviation."""
+
+    share: float
+    error: float
+
+
 @dataclass(frozen=True, eq=False)
 class PhaseMaps:
     """The linear combination fit. Maps are NaN where a pixel has no valid frame.
@@ -26,13 +34,13 @@ class PhaseMaps:
     Attributes
     ----------
     phases : tuple of str
-        Every reference, in the library's order.
+        Every reference, in the library's order, and then "unknown 1" and so on for phases that it lacks.
     present : (phase,) bool array
         The references that the pixels were fitted to; the others' weights are zero.
     weights, uncertainty : (phase, y, x) array
         Thickness in units of each reference, and its standard deviation.
     dominant : (y, x) int array
-        Index into `phases`, or -1 where there is no signal.
+        Index into `phases` of the leader of the largest group, or -1 where there is no signal.
     thickness : (y, x) array
         The sum of the weights.
     residual, chi_square : (y, x) array
@@ -49,6 +57,15 @@ class PhaseMaps:
         The fit that made these maps.
     provisional : bool
         True until the energies determine the weights.
+    group : (phase,) int array, optional
+        Phases with the same number are one, whose name is in doubt or which the user grouped. Only their summed
+        weight is known. The number is the index of the likeliest, their leader. By default each stands alone.
+    labels : tuple of str, optional
+        The name of each phase's group, such as "hematite or maghemite".
+    composition : mapping of str to Share
+        Each group's share of the material in the whole field, the largest first.
+    upper_limits : mapping of str to float
+        The share that each absent reference is below, with 95% probability.
     """
 
     phases: tuple[str, ...]
@@ -65,6 +82,15 @@ class PhaseMaps:
     offset_ev: float
     method: str
     provisional: bool
+    group: Ints = field(default_factory=lambda: np.empty(0, int))
+    labels: tuple[str, ...] = ()
+    composition: Mapping[str, Share] = field(default_factory=dict)
+    upper_limits: Mapping[str, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not self.labels:
+            object.__setattr__(self, "group", np.arange(len(self.phases)))
+            object.__setattr__(self, "labels", self.phases)
 
     @property
     def fractions(self) -> Floats:

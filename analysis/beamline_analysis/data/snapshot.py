@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from .arrays import Floats
+from .instrument import Instrument
 from .library import Library
 from .maps import Map
 from .options import AnalysisOptions, Signal
@@ -51,6 +52,8 @@ class Snapshot:
         What was done, such as where I0 came from and which energies the fit left out.
     final : bool
         Whether this is the deterministic end-of-scan result.
+    instrument : Instrument
+        What was undone before the fit and NNMA. The `images` are as measured.
     """
 
     energy_ev: Floats
@@ -72,6 +75,7 @@ class Snapshot:
     caveats: tuple[Caveat, ...] = ()
     notes: tuple[str, ...] = ()
     final: bool = False
+    instrument: Instrument = field(default_factory=Instrument)
 
     @property
     def maps(self) -> dict[str, Map]:
@@ -84,8 +88,10 @@ class Snapshot:
         return next((model for model in self.models if isinstance(model, kind)), None)
 
     def spectrum(self, rows: slice, columns: slice) -> tuple[Floats, Floats | None]:
-        """Return the mean spectrum of a box of pixels and its fit, each (frame,), and NaN where there is none."""
-        measured = _box_means([image[rows, columns] for image in self.images])
+        """Return the corrected mean spectrum of a box of pixels and its fit: each (frame,), NaN where there is none."""
+        measured = _box_means(
+            [self.instrument.image(image[rows, columns], n, rows) for n, image in enumerate(self.images)]
+        )
         if self.lcf is not None:
             weights = _box_means([*self.lcf.weights[:, rows, columns], *self.lcf.background[:, rows, columns]])
             return measured, weights @ self.lcf.basis

@@ -44,9 +44,10 @@ class Block:
     _values: dict[Plane, Floats] = field(default_factory=dict)
 
     def read(self, plane: Plane) -> Floats:
-        """Return the block's (pixel,) values in one plane."""
+        """Return the block's (pixel,) values in one plane, without the instrument's effects."""
         if plane not in self._values:
-            self._values[plane] = np.asarray(plane.image if self.cropped else plane.image[self.rows]).ravel()
+            image = np.asarray(plane.image if self.cropped else plane.image[self.rows])
+            self._values[plane] = (plane.correct(image, self.rows) if plane.correct else image).ravel()
         return self._values[plane]
 
     def own(self, flat: Array) -> Array:

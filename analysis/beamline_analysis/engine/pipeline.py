@@ -11,6 +11,7 @@ from ..prepare.preparation import Preparation
 from ..solver.compiled import alongside, serial_blas
 from .blocks import Blocks, Runner
 from .coverage import blank, seldom_seen
+from .instrument import Correction, instrument_notes
 from .stage import Output, Pass, Prepared, Stage
 from .store import FrameStore
 from .subset import PixelSubset, SubsetReader
@@ -29,6 +30,7 @@ class Pipeline:
         self._whole = Preparation(options, store.spill.keep)
         self._partial = Preparation(replace(options, align=False, align_channel=None))
         self._reader = SubsetReader()
+        self._live_correction = Correction(options)
         self._live_blocks = Blocks(keep_sums=True)
 
     def add(self, frame: Frame) -> None:
@@ -52,10 +54,15 @@ class Pipeline:
         digests = self._reader.digests(planes)
         masked = sum(digest.masked_fraction for digest in digests) / max(len(digests), 1)
         subset = PixelSubset.of(digests) if planes and masked < 1 else None
-        stack = Prepared(energy_ev, planes, parts, subset, source.counts_photons, source.mean_channels, is_final)
-        outputs = self._run(
-            stack, Blocks(final) if final else self._live_blocks, seldom_seen(digests) if subset else None
+        noise_scale = subset.noise_scale(source.counts_photons) if subset else 1.0
+        correction = self._live_correction if final is None else Correction(self._options)
+        fitted, cleaned, revise = correction.apply(planes, subset, noise_scale, source.signal, is_final)
+        instrument = correction.instrument
+        stack = Prepared(
+            energy_ev, fitted, parts, cleaned, noise_scale, instrument, revise, source.mean_channels, is_final
         )
+        blocks = Blocks(final) if final else self._live_blocks
+        outputs = self._run(stack, blocks, seldom_seen(digests) if subset else None)
         caveats = (
             *dict.fromkeys(self._partial.caveats + self._whole.caveats),
             *_too_thick(subset, source.signal, self._options),
@@ -74,7 +81,14 @@ class Pipeline:
             more_maps={path: named for output in outputs for path, named in output.maps.items()},
             models=tuple(model for output in outputs for model in output.models),
             caveats=(*caveats, *(caveat for output in outputs for caveat in output.caveats)),
-            notes=(*notes, *source.incident.notes, *_left_out(masked, energy_ev, self._library)),
+            notes=(
+                *notes,
+                *source.incident.notes,
+                *_left_out(masked, energy_ev, self._library, self._options),
+                *(instrument_notes(instrument, subset) if subset else ()),
+                *(note for output in outputs for note in output.notes),
+            ),
+            instrument=instrument,
             final=is_final,
             **{name: value for output in outputs for name, value in output.fields.items()},
         )
@@ -101,10 +115,13 @@ def _too_thick(subset: PixelSubset | None, signal: Signal, options: AnalysisOpti
         yield Caveat("thick", f"{where} Peaks flatten there, which biases the fit.")
 
 
-def _left_out(masked_fraction: float, energy_ev: Floats, library: Library | None) -> Iterator[str]:
+def _left_out(
+    masked_fraction: float, energy_ev: Floats, library: Library | None, options: AnalysisOptions
+) -> Iterator[str]:
     if masked_fraction:
         percent = np.format_float_positional(100 * masked_fraction, 2, fractional=False, trim="-")
         yield f"{percent}% of the readings are masked: invalid, not scanned or out of view."
+    library = library and library.shifted(options.offset_ev or 0.0)
     if library is not None and not (covered := library.covers(energy_ev)).all():
         low, high = library.energy_ev[[0, -1]]
         listed = ", ".join(f"{energy:.1f}" for energy in energy_ev[~covered])

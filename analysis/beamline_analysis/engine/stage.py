@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from ..data import Array, Caveat, Floats, Map
+from ..data import Array, Caveat, Floats, Instrument, Map
 from ..prepare.planes import Plane
 from .blocks import BlockJob, BlockMaps
 from .subset import PixelSubset
@@ -21,7 +21,12 @@ class Prepared:
         Of the whole images, and of the frames that cover only a region, by rising energy.
     subset : PixelSubset, optional
         None until a whole image has a valid reading.
-    counts_photons : bool
+    noise_scale : float
+        The factor that the subset's variance lacks.
+    instrument : Instrument
+        What has been undone in the subset, and is in what a block reads.
+    revise : bool
+        False while a long scan has grown too little for what was learned to be worth learning again.
     channels : callable
         Returns the registered mean of each other channel, by name.
     final : bool
@@ -32,7 +37,9 @@ class Prepared:
     planes: list[Plane]
     partial: list[Plane]
     subset: PixelSubset | None
-    counts_photons: bool
+    noise_scale: float
+    instrument: Instrument
+    revise: bool
     channels: Callable[[], Mapping[str, Array]]
     final: bool
 
@@ -44,6 +51,7 @@ class Output:
     fields: Mapping[str, Any] = field(default_factory=dict)
     models: tuple[object, ...] = ()
     caveats: tuple[Caveat, ...] = ()
+    notes: tuple[str, ...] = ()
     maps: Mapping[str, Map] = field(default_factory=dict)
 
 

@@ -1,155 +1,331 @@
-"""Score hypotheses about which references a specimen holds, against its pools of like pixels."""
+"""Score hypotheses about which spectra a specimen is made of, against its pools of like pixels.
+
+    pools = (references at the offset and blur + each one's error)' @ weights + a constant for each + noise
+
+Pools have so many counts that the errors matter more than the noise. All pools that hold a phase share its error, so
+that is integrated out: twenty pools of one phase do not argue twenty times for another reference that happens to
+correct it, while one pool of a rare phase is heard. A cost is minus twice a log probability.
+"""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from ..data.arrays import Floats
-from ..data.library import Library
-from ..solver import nnls, solve_nonnegative
-from ._pools import Pools
-from .model import background_terms
-from .tolerance import error_covariance, reference_sizes
+from ..data import AnalysisOptions, Floats, Ints
+from ..engine.pools import cost_of_directions, pool_whitener, separate
+from ..solver import nnls
+from ._glance import MAX_OFFSET_EV, Glance
+from .references import References
 
-OFFSET_STEP_EV = 0.1
-MAX_OFFSET_STEPS = 100
-_USUAL_OFFSET = 7e-5  # of the energy
-_OWN_ERROR = 0.3  # of a reference's error, which each pool has to itself, as from its thickness
-_MISFIT_RANGE = 6.0
-_WORST_LIBRARY = 15.0**2  # times the least variance; references that are further off are not this specimen's
-_BEST_LIBRARY = 1e-3**2  # times the usual variance; about the rounding of the data
-_LEAST_SPARE = 2  # degrees of freedom
-_CHANCE = 20.0
-_FOREIGN = 1.5  # times the usual misfit
-_PRICE_OF_A_REFERENCE = 14.0  # in chi-square
-_PRICE_OF_A_WEIGHT = 1.0
-_TRACE = 0.05  # of a pool
+SCALES = 2.0 ** np.array([-7, -3, -2, -1.5, -1, -0.5, 0, 0.5, 1])  # of the priors' errors, which each is tried at
+# Neither noise nor errors are quite Gaussian, so a likelihood counts as its square root. Prior odds count in full.
+TEMPER = 2.0
+_ROUGHLY = 4.0
+_EXACT = 30.0  # the prior cost of references with next to no error, such as those taken from the stack itself
+_VARIATIONS = 2.0 ** np.arange(-3, 4)  # likewise, of a phase's variation from place to place
+_MAX_VARIATIONS = 4
+_MAX_MODES = 20  # more would count the same smooth error many times over
+_OWN_ERROR = 0.15  # of the priors' errors, which each pool has to itself
+_MAX_UNKNOWN = 6
+_STEEP = 3.0  # the sloping background is this large, so that a reference's error is nothing beside it
+_SPREAD = 0.3  # the prior standard deviation of a phase's share
+_MOST_NEGATIVE = 0.05  # the share below zero that an error in the references can explain
 
 
 class Hypothesis(NamedTuple):
-    """References, an energy offset in steps of `OFFSET_STEP_EV`, and whether the background slopes."""
+    """Some candidates, on a beamline whose energy is or is not `shifted` from the library's."""
 
-    references: frozenset[int]
-    offset_steps: int
-    slope: bool
+    members: frozenset[int]
+    shifted: bool
+    offset_ev: float = 0.0
+    blur: float = 0.0
 
 
-class Fits(NamedTuple):
-    """The fits of all pools under some hypotheses, in units of the error of a reference."""
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    """The evidence for some hypotheses. Arrays have a row for each member in rising order, padded with zeros.
 
-    weights: Floats  # (hypothesis, reference, pool), by rising index of reference and padded with zeros
-    residual: Floats  # (hypothesis, frame, pool)
+    Attributes
+    ----------
+    hypotheses : list of Hypothesis
+        With their offset and blur improved by one step.
+    cost : (hypothesis,) array
+    fixed_cost : (hypothesis,) array
+        The part that is the same under any noise, and so must be left out to compare two noise models.
+    scale : (hypothesis,) array
+        The likeliest scale of the references' errors.
+    tuning_error : (hypothesis, 2) array
+        The standard deviations of the offset, in steps, and of the blur.
+    rows : (hypothesis, member) int array
+    spectra, learned : (hypothesis, member, mode) array
+        Without and with the errors that the pools show.
+    weights : (hypothesis, member, pool) array
+        They may be a little negative.
+    """
+
+    hypotheses: list[Hypothesis]
+    cost: Floats
+    fixed_cost: Floats
+    scale: Floats
+    tuning_error: Floats
+    rows: Ints
+    spectra: Floats
+    learned: Floats
+    weights: Floats
+
+
+class _Shared(NamedTuple):
+    """A residual, split by the directions in which the weights vary over the pools."""
+
+    strength: Floats  # (hypothesis, direction, 1): the summed square of the weights, less their noise
+    axes: Floats  # (hypothesis, member, direction)
+    spread: Floats  # the axes, as long as the weights vary along them
+    along: Floats  # (hypothesis, direction, mode): the squared residual that goes with each
+    pull: Floats  # the residual times the weights
+    rest: Floats  # (hypothesis, mode, pool): what no error in a reference could explain
+
+    def errors(self, variance: Floats) -> Floats:
+        """Return the (hypothesis, member, mode) likeliest errors, given their prior (mode,) variance."""
+        return np.asarray(self.axes @ (self.pull * variance / (1 + variance * self.strength)))
 
 
 class Evidence:
-    """Minus twice the log posterior of hypotheses.
+    """The pools in modes: combinations of frames in which the noise and the references' error are both independent.
 
-    Pools have so many counts that errors in the references matter more than noise. All pools that hold a phase share
-    that phase's error, so it is integrated out: twenty pools of one phase do not argue twenty times for another
-    reference that happens to correct it, while one pool of a rare phase is heard.
+    The candidates are the references, a sloping background, and then the spectra of some foreign pools.
+
+    Attributes
+    ----------
+    project : (mode, frame) array
+        Takes off the constant, and leaves the modes.
+    data : (mode, pool) array
+    error : (mode,) array
+        The variance of a reference's error, at the priors' scale.
+    extras : (candidate, frame) array
+        The spectra of the candidates after the references.
     """
 
-    def __init__(self, pools: Pools, library: Library) -> None:
-        energy_ev = pools.energy_ev
-        self._sizes = reference_sizes(library)
-        self._usual_steps = _USUAL_OFFSET * energy_ev.mean() / OFFSET_STEP_EV
-        self._pools, self._background = pools, background_terms(library, energy_ev)
-        self._covariance = error_covariance(library, energy_ev)
-        whiten = np.linalg.inv(np.linalg.cholesky(self._covariance))
-        axes = np.linalg.qr(whiten @ self._background.T)[0]
-        self._project = np.array([whiten - axes[:, :n] @ axes[:, :n].T @ whiten for n in (1, 2)])
-        self._data = self._project @ pools.spectra
-        spectra = library.sample(energy_ev, OFFSET_STEP_EV * np.arange(-MAX_OFFSET_STEPS, MAX_OFFSET_STEPS + 1))
-        # (reference, offset, frame), and a last reference of zeros that pads the shorter hypotheses.
-        self._spectra = np.vstack([spectra / self._sizes[:, None, None], np.zeros_like(spectra[:1])])
-        self._costs: dict[Hypothesis, float] = {}
-        self.counting_noise = np.mean(whiten**2 @ pools.noise, axis=0)
-        # The thickness squared. A fit's weights would do, but they run wild when energies are few.
-        unit = np.mean(np.sum((self._spectra[:-1, MAX_OFFSET_STEPS] @ self._project[0].T) ** 2, axis=1))
-        self.power = np.maximum(np.sum(self._data[0] ** 2, axis=0) / max(unit, 1e-30), 1e-6 * self.counting_noise)
-        self.usual = self.explicable = 1.0
-        self._noise = self.tolerance(_OWN_ERROR**2)
+    def __init__(
+        self,
+        seen: Glance,
+        references: References,
+        options: AnalysisOptions,
+        near_ev: float,
+        gain: float,
+        every_mode: bool = False,
+    ) -> None:
+        self.seen, self.references, self.options, self.gain = seen, references, options, gain
+        pools, thickness = seen.pools, seen.thickness
+        by_frame, noise = separate(pools.noise)
+        level = np.linalg.qr(by_frame[:, None] ** -0.5, "complete").Q[:, 1:].T * by_frame**-0.5
+        values, vectors = np.linalg.eigh(level @ references.error(pools.energy_ev, near_ev) @ level.T)
+        kept = slice(None, None if every_mode else -1 - _MAX_MODES, -1)
+        values = values[kept].clip(1e-12 * values.max() + 1e-100)
+        by_mode, self.by_pool = separate(noise + _OWN_ERROR**2 * np.outer(values, thickness**2))
+        self.project: Floats = vectors[:, kept].T @ level / np.sqrt(by_mode)[:, None]
+        self.data, self.error = self.project @ pools.spectra, values / by_mode
 
-    def allow_for(self, best: Fits) -> None:
-        """Size the errors from the best fit there is: measured specimens often misfit by several times the least."""
-        residual = best.residual[0]
-        excess = (np.mean(residual**2, axis=0) - self.counting_noise) / self.tolerance(1)
-        bright = ~self._pools.faint
-        self.usual = max(float(np.median(excess[bright])), 1)
-        # Real misfit varies from pool to pool, so a foreign phase must stand well above that of the best clear pools.
-        clear = bright & (self.counting_noise / self.power <= np.median((self.counting_noise / self.power)[bright]))
-        least = np.quantile((excess * self.tolerance(1) / self.power)[clear], 0.25)
-        self.explicable = float(np.clip(1 + _MISFIT_RANGE * (least - 1), 1, _WORST_LIBRARY))
-        # A pool of a phase that the library lacks would drag the offset, so it has little say.
-        foreign = (excess - _FOREIGN * self.usual).clip(0) * len(residual)
-        self._noise = self.tolerance(_OWN_ERROR**2 + self.usual - 1) + foreign * self.power
-        # References that prove far better than usual leave no room to pass a minor phase off as their error.
-        if (error := self._error_at_most(best)) < 1:
-            self.usual, self._noise = error, self.tolerance(_OWN_ERROR**2 * error)
-        self._costs = {}
+        # A frame's gain and what drift leaves are shared by the pools, as the references' errors are.
+        weight, drift = np.mean(self.project**2, axis=0), options.priors.drift_px * pools.slopes
+        self.mix = pool_whitener(self.by_pool, np.array([*drift, gain * pools.spectra]), weight)
+        self.flicker = float(weight @ (gain * pools.spectra @ thickness / (thickness @ thickness)) ** 2)
+        self._noise_cost = len(noise) * np.log(by_mode).sum() - 2 * len(by_mode) * np.log(self.mix.diagonal()).sum()
+        self.strength = float(np.sum(thickness**2 / self.by_pool)) / options.priors.phases  # of a typical phase
 
-    def _error_at_most(self, best: Fits) -> float:
-        """Return a generous bound on the variance of the references' error, from what the whole library leaves."""
-        residual = best.residual[0]
-        # The background and the offset take three degrees of freedom.
-        spare = len(residual) - 3 - np.count_nonzero(best.weights[0], axis=0)
-        if np.median(spare) < _LEAST_SPARE:
-            return 1.0
-        misfit = np.sum(residual**2, axis=0) / (spare.clip(1) * self.power)
-        worst = np.quantile(misfit[~self._pools.faint], 0.9)
-        # Pools share their error, so only `spare` numbers vouch for it, and few may be small by chance.
-        return max(float(worst * (2 + (_CHANCE / np.median(spare)) ** 2)), _BEST_LIBRARY)
+        self.n_references = self.slope = len(references.sizes)
+        foreign = self._extreme_pools()
+        unknown = pools.spectra[:, foreign].T / thickness[foreign, None]
+        self.extras: Floats = np.vstack([_STEEP * references.ramp(pools.energy_ev), unknown])
+        self.n_candidates = self.n_references + len(self.extras)
+        self._extras = np.vstack([self.extras @ self.project.T, np.zeros(len(values))])
+        self._prices = self._price(foreign, near_ev)
+        self.may_slope = references.shows_slope(pools.energy_ev, near_ev)
+        self._scale_cost = np.minimum((np.log(SCALES) / options.priors.error_spread) ** 2, _EXACT)
+        # One curve undoes a response only roughly, which leaves an error of its own.
+        least = min(_ROUGHLY * (np.average(pools.stretch, weights=thickness**2 * pools.size) - 1), 0.7)
+        self._scale_cost[least > SCALES] = _EXACT
 
-    def tolerance(self, error: float) -> Floats:
-        """Return the variance of each pool's readings if the references' error has this variance."""
-        return np.asarray(self.counting_noise + error * self.power)
+    def judge(self, hypotheses: Sequence[Hypothesis], scale: float) -> Verdict:
+        """Score all hypotheses at once. `scale` is a guess at that of the references' errors."""
+        rows, (spectra, *changes) = self.spectra(hypotheses)
+        # Weights that trust the references, then the errors that those show, and weights that allow for them.
+        metric = self.metric(scale)
+        regress = inverse(spectra * metric @ spectra.mT) @ (spectra * metric)
+        learned = spectra + self.share(spectra, regress).errors(scale**2 * self.error)
+        sharp = inverse(learned @ learned.mT)
+        weights, shared = sharp @ learned @ self.data, self.share(spectra, sharp @ learned)
 
-    def fit(self, hypotheses: Sequence[Hypothesis]) -> Fits:
-        """Fit every pool under each hypothesis, in one call to the solver."""
-        n_terms, n_pools = max(len(h.references) for h in hypotheses), self._data.shape[2]
-        rows = np.array([sorted(h.references) + [-1] * (n_terms - len(h.references)) for h in hypotheses])
-        steps, slopes = np.array([hypothesis[1:] for hypothesis in hypotheses]).T
-        bases, data = self._spectra[rows, MAX_OFFSET_STEPS + steps[:, None]], self._data[slopes]
-        for slope, project in enumerate(self._project):
-            bases[slopes == slope] = np.tensordot(bases[slopes == slope], project, (2, 1))
-        linear = (bases @ data).transpose(1, 0, 2).reshape(n_terms, -1)
-        weights = solve_nonnegative(bases @ bases.mT, linear, group=np.arange(len(bases)).repeat(n_pools))
-        weights = weights.reshape(n_terms, -1, n_pools).transpose(1, 0, 2)
-        return Fits(weights, data - bases.mT @ weights)
+        damped = 1 / (1 + SCALES[:, None, None] ** 2 * self.error * shared.strength[:, None])
+        cost = np.sum(damped * shared.along[:, None] - np.log(damped), axis=(2, 3)) + self._cost_of_the_rest(
+            shared.rest
+        )
+        # What other weights can mimic tells nothing of the offset and the blur.
+        change = np.array(changes)
+        change = (shared.axes.mT @ (change - change @ regress.mT @ spectra)).transpose(1, 0, 2, 3)
+        tuning_cost, tuned, tuning_error = self._tune(hypotheses, change, shared, damped)
+        power = np.linalg.eigvalsh(shared.spread.mT @ learned @ learned.mT @ shared.spread).clip(0)
+        fixed_cost = cost_of_directions(power, len(self.by_pool)).sum(axis=1)
+        cost += (
+            tuning_cost + self._scale_cost + self._prices[rows].sum(axis=1) + self._cost_of_mixing(rows, spectra, power)
+        )
+        cost += (fixed_cost + self._cost_of_the_impossible(rows, weights, sharp) + self._noise_cost)[:, None]
 
-    def exact_misfit(self, hypothesis: Hypothesis, pool: int) -> float:
-        """Return one pool's chi-square under its own noise at each energy, which `fit` takes as even."""
-        covariance = self.explicable * self.power[pool] * self._covariance + np.diag(self._pools.noise[:, pool])
-        whiten = np.linalg.inv(np.linalg.cholesky(covariance))
-        axes = np.linalg.qr(whiten @ self._background[: 1 + hypothesis.slope].T)[0]
-        project = whiten - axes @ axes.T @ whiten
-        basis = self._spectra[sorted(hypothesis.references), MAX_OFFSET_STEPS + hypothesis.offset_steps] @ project.T
-        data = project @ self._pools.spectra[:, pool]
-        return float(np.sum((data - nnls(basis, data) @ basis) ** 2))
+        each, best = np.arange(len(rows)), cost.argmin(axis=1)
+        step_ev = self.references.step_ev
+        better = [
+            h._replace(offset_ev=round(offset * step_ev, 3), blur=round(blur, 3))
+            for h, (offset, blur) in zip(hypotheses, tuned[each, best].tolist(), strict=True)
+        ]
+        return Verdict(
+            better,
+            cost[each, best],
+            fixed_cost,
+            SCALES[best],
+            tuning_error[each, best],
+            rows,
+            spectra,
+            learned,
+            weights,
+        )
 
-    def costs(self, hypotheses: Sequence[Hypothesis]) -> Floats:
-        """Return the cost of each hypothesis; a difference of 2 is a factor of e in probability."""
-        if new := [hypothesis for hypothesis in hypotheses if hypothesis not in self._costs]:
-            self._costs.update(zip(new, self._evaluate(new).tolist(), strict=True))
-        return np.array([self._costs[hypothesis] for hypothesis in hypotheses])
+    def metric(self, scale: float) -> Floats:
+        """Return the weight of each mode in a fit of references whose errors have this scale."""
+        return np.asarray(1 / (1 + (scale**2 * self.error + self.flicker) * self.strength))
 
-    def library_weights(self, hypothesis: Hypothesis, fits: Fits) -> Floats:
-        """Return the first fit's weights as (reference, pool), in units of each reference."""
-        weights = np.zeros((len(self._sizes), fits.weights.shape[2]))
-        weights[sorted(hypothesis.references)] = fits.weights[0]
-        return weights / self._sizes[:, None]
+    def spectra(self, hypotheses: Sequence[Hypothesis]) -> tuple[Ints, Floats]:
+        """Return the members, and (3, hypothesis, member, mode): their spectra, and what a shift and a blur add."""
+        width = max(len(h.members) for h in hypotheses)
+        rows = np.array([sorted(h.members) + [self.n_candidates] * (width - len(h.members)) for h in hypotheses])
+        offsets_ev, which = np.unique([h.offset_ev for h in hypotheses], return_inverse=True)
+        energy_ev, is_reference = self.seen.pools.energy_ev, rows < self.n_references
+        if len(offsets_ev) * self.n_references < rows.size:
+            parts = (self.references.at(energy_ev, offsets_ev) @ self.project.T)[:, which[:, None], rows * is_reference]
+        else:
+            parts = self.references.at(energy_ev, offsets_ev[which], rows * is_reference) @ self.project.T
+        parts *= is_reference[..., None]
+        parts[0] += np.array([h.blur for h in hypotheses])[:, None, None] * parts[2]
+        parts[0][~is_reference] = self._extras[rows[~is_reference] - self.n_references]
+        return rows, parts
 
-    def _evaluate(self, hypotheses: Sequence[Hypothesis]) -> Floats:
-        weights, residual = (part / np.sqrt(self._noise) for part in self.fit(hypotheses))
-        weights *= np.sqrt(self.usual)
-        pull = weights @ residual.mT
-        shared = np.linalg.solve(weights @ weights.mT + np.eye(weights.shape[1]), pull)
-        misfit = np.sum(residual**2, axis=(1, 2)) - np.sum(pull * shared, axis=(1, 2))
-        n_references, steps, slope = np.array([(len(h.references), *h[1:]) for h in hypotheses]).T
-        # A trace counts for less, or an offset that only clips the traces would be paid for it.
-        shares = weights / (weights.sum(axis=1, keepdims=True) + 1e-300)
-        n_weights = np.minimum(shares / _TRACE, 1).sum(axis=(1, 2)) + 2 * slope * weights.shape[2]
-        unlikely_offset = 3 * np.log1p((steps / self._usual_steps) ** 2)
-        price = _PRICE_OF_A_REFERENCE * (n_references + slope) + _PRICE_OF_A_WEIGHT * n_weights
-        return np.asarray(misfit + price + unlikely_offset)
+    def share(self, spectra: Floats, regress: Floats) -> _Shared:
+        """Split what is left of the pools by the weights that (hypothesis, member, mode) `regress` makes of them."""
+        white = regress @ self.data @ self.mix
+        residual = self.data @ self.mix - spectra.mT @ white
+        strength, axes = np.linalg.eigh(white @ white.mT)
+        strength = strength.clip(1e-12 * strength[:, -1:] + 1e-200)[..., None]
+        unit = axes.mT @ white / np.sqrt(strength)
+        along = unit @ residual.mT
+        # Where the weights vary only by noise, as those of an even mixture do, they show nothing of the errors.
+        real = (strength - len(self.by_pool) * np.sum((axes.mT @ regress) ** 2, axis=2, keepdims=True)).clip(0)
+        pull = along * real / np.sqrt(strength)
+        return _Shared(real, axes, axes * np.sqrt(strength.mT), along**2, pull, residual - along.mT @ unit)
+
+    def _cost_of_the_rest(self, rest: Floats) -> Floats:
+        """Return its (hypothesis, scale) cost as noise, or as a phase's variation from place to place.
+
+        A crystal's spectrum changes with its orientation, in ways that no reference shows. That is seldom by much
+        more than the references are off, so it cannot stand in for a phase where the others fit well.
+        """
+        power, ways = np.linalg.eigh(rest @ rest.mT)
+        as_noise, power, ways = power.sum(axis=1), power[:, None, -_MAX_VARIATIONS:], ways[..., -_MAX_VARIATIONS:]
+        variance = _VARIATIONS[:, None] ** 2 * self.error * self.strength * self.options.priors.phases
+        varied = np.log1p(variance).sum(axis=1)[:, None] + (1 / (1 + variance)) @ ways**2 * power
+        unusual = (np.log(_VARIATIONS / SCALES[:, None]).clip(0) / self.options.priors.error_spread) ** 2
+        varied = (varied[:, None] + unusual[..., None]).min(axis=2) + 2 * np.log(len(_VARIATIONS))
+        saved = power - cost_of_directions(power, len(self.by_pool)) - varied
+        return np.asarray(as_noise[:, None] - saved.clip(0).sum(axis=2))
+
+    def _tune(
+        self, hypotheses: Sequence[Hypothesis], change: Floats, shared: _Shared, damped: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        """Take a Newton step on the offset and the blur: return its cost, where it ends, and their errors."""
+        n, options, step_ev = len(hypotheses), self.options, self.references.step_ev
+        damped = damped.reshape(n, len(SCALES), -1)
+        slope = damped @ (change * shared.pull[:, None]).reshape(n, 2, -1).mT
+        squares = change[:, :, None] * change[:, None] * shared.strength[:, None, None]
+        curvature = (damped @ squares.reshape(n, 4, -1).mT).reshape(*slope.shape, 2)
+
+        shifted = np.array([h.shifted for h in hypotheses])[:, None]
+        held = 1e-4  # the spread of a term that the user has fixed
+        still = options.priors.shift_steps / 2 if options.offset_ev is None else held
+        blur = 2 * options.priors.blur if options.blur_ev is None else held
+        precision = np.where(shifted[..., None], [0.4 * MAX_OFFSET_EV / step_ev, blur], [still, blur]) ** -2.0
+        centre = np.array([(options.offset_ev or 0) / step_ev, self.references.blur_of(options.blur_ev or 0)])
+        now = np.array([(h.offset_ev / step_ev, h.blur) for h in hypotheses])[:, None] - centre
+        whole = curvature + precision[..., None] * np.eye(2)
+        step = np.linalg.solve(whole, (slope - precision * now)[..., None])[..., 0]
+        step /= np.maximum(np.abs(step).max(axis=-1, keepdims=True), 1)  # as far as the straight line holds
+        cost = np.sum(step * ((curvature @ step[..., None])[..., 0] - 2 * slope) + precision * (now + step) ** 2, -1)
+        cost += (
+            np.log(np.linalg.det(whole) / precision.prod(axis=-1)) + 2 * np.log(options.priors.offset_odds) * shifted
+        )
+        return cost, centre + now + step, np.sqrt(np.linalg.inv(whole).diagonal(0, -2, -1))
+
+    def _cost_of_mixing(self, rows: Ints, spectra: Floats, power: Floats) -> Floats:
+        """Return the (hypothesis, scale) cost of saying which mixture each direction of the pools is."""
+        real = (rows < self.n_candidates)[..., None]
+        contrast = (spectra - spectra.sum(axis=1, keepdims=True) / real.sum(axis=1, keepdims=True)) * real
+        by_error, by_noise = (
+            np.linalg.eigvalsh(contrast * metric @ contrast.mT).clip(1e-30)[:, None]
+            for metric in (1 / (self.error + 1e-3 / self.strength), 1 / (1 / self.strength + self.flicker))
+        )
+        n_directions = np.sum(power / (power + 4 * len(self.by_pool)), axis=1, keepdims=True)
+        return np.asarray(n_directions * np.log1p(_SPREAD**2 / (SCALES[:, None] ** 2 / by_error + 1 / by_noise)).sum(2))
+
+    def _cost_of_the_impossible(self, rows: Ints, weights: Floats, sharp: Floats) -> Floats:
+        """Return the cost of phases that some pool holds less than nothing of, and of a negative background."""
+        pools, thickness, is_slope = self.seen.pools, self.seen.thickness, (rows == self.slope)[..., None]
+        noise = sharp.diagonal(0, 1, 2)[..., None] / np.sum(self.mix**2, axis=1)
+        lack = (weights * ~is_slope).clip(None, 0) ** 2 / ((_MOST_NEGATIVE * thickness) ** 2 + noise)
+        rise = np.sum(weights * is_slope, axis=1) * np.ptp(self.extras[0])
+        excess = (np.abs(rise) - np.where(rise < 0, pools.spectra[0], pools.spectra.min(axis=0)).clip(0)).clip(0) ** 2
+        excess /= (
+            (_MOST_NEGATIVE * thickness) ** 2 + np.sum(noise * is_slope, axis=1) * np.ptp(self.extras[0]) ** 2 + 1e-300
+        )
+        overall = (weights * ~is_slope).clip(None, 0) @ pools.size / (thickness @ pools.size)
+        return np.asarray(
+            lack.max(axis=2).sum(axis=1) + excess.max(axis=1) + np.sum((2 * overall / _MOST_NEGATIVE) ** 2, axis=1)
+        )
+
+    def _extreme_pools(self) -> Ints:
+        """Return the largest foreign pool, and then those that lie farthest from mixtures of the ones before."""
+        seen = self.seen
+        if not (foreign := np.flatnonzero(seen.suspect)).size:
+            return foreign
+        shapes = self.data / seen.thickness
+        material, noise = seen.pools.size * seen.thickness, len(shapes) * self.by_pool / seen.thickness**2
+        rest = (shapes.T - np.average(shapes, axis=1, weights=material)).T[:, foreign]
+        chosen = [material[foreign].argmax()]
+        for _ in range(min(_MAX_UNKNOWN - 1, foreign.size)):
+            power = np.sum(rest**2, axis=0)
+            chosen.append((power - 4 * noise[foreign]).argmax())
+            axis = rest[:, chosen[-1]] / np.sqrt(power[chosen[-1]] + 1e-300)
+            rest = rest - np.outer(axis, (axis @ rest).clip(0))
+        return np.asarray(foreign[list(dict.fromkeys(chosen))])
+
+    def _price(self, foreign: Ints, near_ev: float) -> Floats:
+        """Return the (candidate, scale) prior cost of each candidate, with a last row of zeros for padding."""
+        priors, seen = self.options.priors, self.seen
+        share = min(priors.phases / self.n_references, 0.75)
+        prices = np.zeros((self.n_candidates + 1, len(SCALES)))
+        prices[: self.slope], prices[self.slope : -1] = 2 * np.log((1 - share) / share), 2 * np.log(priors.unknown_odds)
+        prices *= TEMPER
+        library = self.references.at(seen.pools.energy_ev, near_ev)[0] @ self.project.T
+        material = seen.pools.size * seen.thickness
+        # An unknown phase fits its own pool exactly, so it pays as a reference with a far larger error would.
+        for row, pool in enumerate(foreign.tolist(), 1):
+            if row == 1 and material @ seen.foreign > material.sum() / 2:
+                continue  # unless most of the specimen is foreign, and the only question is what else it holds
+            noise = self.by_pool[pool] / seen.thickness[pool] ** 2 + self.flicker
+            wide = (2 * SCALES[-1] * np.array([[1], [2], [4]])) ** 2 * self.error + noise
+            mixture = nnls(library / np.sqrt(wide[0]), self._extras[row] / np.sqrt(wide[0]))
+            far = np.min(np.sum((self._extras[row] - mixture @ library) ** 2 / wide + np.log(wide), axis=1))
+            prices[self.slope + row] += far - np.log(SCALES[:, None] ** 2 * self.error + noise).sum(axis=1)
+        return prices
+
+
+def inverse(grams: Floats) -> Floats:
+    """Invert Gram matrices that padding, or references that are alike, may have made singular."""
+    return np.linalg.inv(grams + (1e-10 * np.trace(grams, 0, 1, 2) + 1e-100)[:, None, None] * np.eye(grams.shape[1]))

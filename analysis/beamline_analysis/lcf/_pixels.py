@@ -10,39 +10,9 @@ from ..solver import solve_nonnegative
 from ..solver.compiled import kernel
 from ..solver.normal_equations import NormalEquations
 from ._neighbours import borrow
+from ._rules import PixelRules
 
 _SIGNAL = 5.0  # standard deviations of thickness, below which a pixel has no dominant phase
-
-
-@dataclass(frozen=True, eq=False)
-class PixelRules:
-    """What a block needs beside its sums.
-
-    Attributes
-    ----------
-    n_background : int
-        How many of the last terms are background.
-    noise_scale : float
-        The factor that the sums of variance lack.
-    least_thickness : float
-        Thinner pixels have no dominant phase, however clear they are.
-    vaguest : float
-        A pixel whose frames leave more `Reduced.thickness_variance` than this is masked.
-    rarity : (reference,) array, optional
-        Minus the log of each reference's abundance. Giving it turns on the help from neighbours.
-    spread : (reference,) array
-        The prior standard deviation of each reference's share.
-    error_gram : (reference, reference) array
-        The covariance that errors in the references give a pixel's sums, per unit of thickness squared.
-    """
-
-    n_background: int
-    noise_scale: float
-    least_thickness: float
-    vaguest: float
-    rarity: Floats | None
-    spread: Floats
-    error_gram: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,11 +31,13 @@ class Reduced:
     n_frames: Ints  # (group,)
 
     @classmethod
-    def of(cls, sums: NormalEquations, n_background: int) -> Self:
+    def of(cls, sums: NormalEquations, n_background: int, slope_ridge: float) -> Self:
         """Eliminate the last `n_background` terms."""
         grams, total_weight, n_frames = sums.grams()
         n = grams.shape[1] - n_background
-        inverse = np.linalg.pinv(grams[:, n:, n:], rcond=1e-10, hermitian=True)
+        inverse = np.linalg.pinv(
+            grams[:, n:, n:] + np.diag([0, slope_ridge][:n_background]), rcond=1e-10, hermitian=True
+        )
         overlap = inverse @ grams[:, n:, :n]
         gram = grams[:, :n, :n] - grams[:, :n, n:] @ overlap
         # What is left of a reference that the background can mimic is rounding error.
@@ -84,7 +56,7 @@ class Reduced:
 
 def fit_pixels(sums: NormalEquations, width: int, rules: PixelRules, weights: Floats | None = None) -> dict[str, Array]:
     """Return a block's maps, each (..., pixel). Given `weights` (reference, pixel) are described, not fitted."""
-    reduced, group = Reduced.of(sums, rules.n_background), sums.group
+    reduced, group = Reduced.of(sums, rules.n_background, rules.slope_ridge), sums.group
     noise = np.maximum(sums.noise / reduced.n_frames.clip(1)[group], 1e-3) * rules.noise_scale
     noise_left = noise
     if weights is not None:
@@ -117,6 +89,8 @@ def fit_pixels(sums: NormalEquations, width: int, rules: PixelRules, weights: Fl
         least[blind[group]] = np.inf
         for image in maps.values():
             image[..., blind[group]] = np.nan
+    if (rules.group != np.arange(len(weights))).any():
+        weights = (rules.group == np.arange(len(weights))[:, None]) @ weights
     return {**maps, "dominant": np.where(thickness > least, weights.argmax(axis=0), -1).astype(np.int16)}
 
 

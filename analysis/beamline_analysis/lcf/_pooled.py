@@ -5,13 +5,15 @@ import numpy as np
 from ..data.library import Library
 from ..data.options import AnalysisOptions
 from ..engine.blocks import BlockMaps
+from ..engine.instrument import corrected
 from ..engine.stage import Prepared
-from ..engine.subset import SUBSET_PIXELS, PixelSubset
+from ..engine.subset import SUBSET_PIXELS, PixelSubset, subset_pixels
 from ._job import PhaseJob
 from .fit import Fit
 from .model import PhaseModel
 
 _MAX_SUSPECTS = 1024
+_SURE = 0.05
 
 
 class PooledFit(Fit):
@@ -23,10 +25,11 @@ class PooledFit(Fit):
         super().__init__(library, options)
         self._suspects = np.empty(0, np.intp)
 
-    def learn(self, stack: Prepared, subset: PixelSubset, noise_scale: float) -> tuple[PhaseModel, PhaseJob]:
+    def learn(self, stack: Prepared, subset: PixelSubset) -> tuple[PhaseModel, PhaseJob]:
         if self._suspects.size:
-            subset = subset.joined(PixelSubset.at(stack.planes, self._suspects))
-        return super().learn(stack, subset, noise_scale)
+            rows = self._suspects // stack.planes[0].image.shape[1]
+            subset = subset.joined(corrected(PixelSubset.at(stack.planes, self._suspects), stack.instrument, rows))
+        return super().learn(stack, subset)
 
     def review(
         self, stack: Prepared, model: PhaseModel, job: PhaseJob, made: BlockMaps
@@ -35,11 +38,18 @@ class PooledFit(Fit):
             return None
         spare = max(job.covered.sum() - 3, 1)
         pixels = np.flatnonzero(chi_square > 1 + (5 * np.sqrt(2 * spare) + 12) / spare)
+        pixels = np.setdiff1d(pixels, subset_pixels(chi_square.shape), assume_unique=True)
         worst = pixels[np.argsort(-chi_square.ravel()[pixels], kind="stable")[: _MAX_SUSPECTS // 2]]
         # Earlier suspects stay a while, or a phase would be forgotten as soon as it was fitted.
         self._suspects = np.concatenate([np.setdiff1d(worst, self._suspects), self._suspects])[:_MAX_SUSPECTS]
         if not (stack.final and self._suspects.size and stack.subset):  # a live scan uses them with its next frame
             return None
-        second, second_job = self.learn(stack, stack.subset, job.rules.noise_scale)
-        is_new = (second.findings and second.findings.unexplained.any()) or (second.present != model.present).any()
+        second, second_job = self.learn(stack, stack.subset)
+        # Misfits are mostly edges and noise, so only a phase that is beyond doubt is worth another pass.
+        new = second.present & ~np.isin(second.names, np.array(model.names)[model.present])
+        is_new = (
+            second.findings
+            and second.present.sum() > model.present.sum()
+            and (second.findings.doubt[new] < _SURE).any()
+        )
         return (second, second_job) if is_new else None

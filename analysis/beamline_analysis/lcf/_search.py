@@ -1,153 +1,140 @@
-"""Find which references are present, and the energy offset, from pools of like pixels."""
+"""Search for the likeliest phases, offset and blur, and keep every close rival that is met on the way."""
 
 from dataclasses import replace
 from itertools import product
 
 import numpy as np
 
-from ..data.arrays import Floats, Mask
-from ..data.library import Library
-from ._evidence import MAX_OFFSET_STEPS, OFFSET_STEP_EV, Evidence, Hypothesis
-from ._pools import Pools
-from .model import Findings, PhaseModel
-from .tolerance import error_covariance, reference_sizes
+from ..data import AnalysisOptions, Floats
+from ..engine.pools import Pools
+from ._evidence import Evidence, Hypothesis
+from ._glance import Glance, glance
+from ._posterior import describe
+from .model import Findings
+from .references import References
 
-_MIN_FRAMES_FOR_OFFSET = 5
-_MIN_FRAMES_FOR_SLOPE = 5
-_COARSE_STEPS = 5
-_RIVAL_COST = 3.0
-_MIN_UNEXPLAINED_PIXELS = 5
-
-
-def learn_phases(pools: Pools, library: Library, previous: PhaseModel | None = None) -> PhaseModel:
-    """Search for the likeliest references, offset and background, going on from `previous` if given."""
-    evidence, search = Evidence(pools, library), _Moves(len(library.names), len(pools.energy_ev))
-    everything = frozenset(range(len(library.names)))
-    closest = _closest(evidence, [Hypothesis(everything, steps, search.may_slope) for steps in search.offsets])
-    closest = _closest(evidence, [closest, *search.shifted(closest, (-3, -2, -1, 1, 2, 3))])
-    evidence.allow_for(evidence.fit([closest]))
-
-    starts = {_main_references(evidence, closest._replace(offset_steps=steps)) for steps in (0, closest.offset_steps)}
-    if previous is not None and previous.findings is not None:
-        before = frozenset(np.flatnonzero(previous.present).tolist())
-        starts.add(Hypothesis(before, round(previous.offset_ev / OFFSET_STEP_EV), previous.slope and search.may_slope))
-    ends = [_descend(evidence, search, start) for start in sorted(starts, key=lambda h: (h[1:], sorted(h.references)))]
-    best = ends[int(evidence.costs(ends).argmin())]
-    present = np.isin(np.arange(len(library.names)), list(best.references))
-    model = PhaseModel(library, present, best.slope, round(best.offset_steps * OFFSET_STEP_EV, 6))
-    return replace(model, findings=_findings(evidence, search, pools, best, model))
+_GAINS = (0.0, 0.004, 0.008, 0.016, 0.03)  # standard deviations from frame to frame
+_STARTS = 3  # offsets
+_RETUNED = 12  # of the moves, whose offset and blur are followed to their best
+_LEAST_SCALE = 0.35  # for finding weights: how a reference is off along other references does not show in the misfit
 
 
-class _Moves:
-    """The hypotheses that some number of frames can test."""
-
-    def __init__(self, n_references: int, n_frames: int) -> None:
-        self.everything = frozenset(range(n_references))
-        self.may_slope = n_frames >= _MIN_FRAMES_FOR_SLOPE
-        self._reach = MAX_OFFSET_STEPS if n_frames >= _MIN_FRAMES_FOR_OFFSET else 0
-        self.offsets = sorted(range(-self._reach, self._reach + 1, _COARSE_STEPS), key=abs)
-
-    def near(self, here: Hypothesis) -> list[Hypothesis]:
-        """Return `here`, and those that drop a reference or change the offset or the background."""
-        dropped = [here._replace(references=here.references - {out}) for out in here.references]
-        moves = [here, *self.shifted(here, (-10, -5, -3, -2, -1, 1, 2, 3, 5, 10))]
-        if self.may_slope:
-            moves.append(here._replace(slope=not here.slope))
-        return moves + [move for move in dropped if move.references]
-
-    def far(self, here: Hypothesis) -> list[Hypothesis]:
-        """Return `here`, and those that add or swap a reference."""
-        changes = product([None, *here.references], self.everything - here.references)
-        return [here, *(here._replace(references=here.references - {out} | {into}) for out, into in changes)]
-
-    def shifted(self, here: Hypothesis, steps: tuple[int, ...]) -> list[Hypothesis]:
-        offsets = (here.offset_steps + step for step in steps)
-        return [here._replace(offset_steps=offset) for offset in offsets if abs(offset) <= self._reach]
-
-    def retuned(self, moves: list[Hypothesis]) -> list[Hypothesis]:
-        """Return `moves`, also at slightly different offsets."""
-        return [*moves, *(shifted for move in moves for shifted in self.shifted(move, (-4, -2, 2, 4)))]
+def find_phases(pools: Pools, references: References, options: AnalysisOptions, before: Findings | None) -> Findings:
+    """Return what the pools say, going on from the findings `before` if there are any."""
+    search = _search(pools, references, options, before)
+    best = search.ranked()[0][0]
+    members = [member for member in best.members if member < len(references.sizes)]
+    shifts_ev = [best.offset_ev] if best.shifted else [references.step_ev, -references.step_ev]
+    # A change of valence shifts an edge as an offset does. Where the library holds that change, it is the chemistry.
+    if options.offset_ev is None and members and all(references.explains_shift(m, shifts_ev) for m in members):
+        rigid = References(references.library, replace(options.priors, shift_steps=0.0))
+        search = _search(pools, rigid, replace(options, offset_ev=0.0), None)
+        return describe(search.evidence, *search.ranked(), hidden_steps=2 * options.priors.shift_steps)
+    return describe(search.evidence, *search.ranked())
 
 
-def _closest(evidence: Evidence, hypotheses: list[Hypothesis]) -> Hypothesis:
-    """Return the one that fits most pools best, however badly it fits a few."""
-    misfit = np.mean(evidence.fit(hypotheses).residual ** 2, axis=1) + evidence.tolerance(0.1)
-    return hypotheses[int(np.log(misfit).sum(axis=1).argmin())]
+def _search(pools: Pools, references: References, options: AnalysisOptions, before: Findings | None) -> "_Search":
+    seen = glance(pools, references, options.offset_ev)
+    gains = _GAINS if options.gains else _GAINS[:1]
+    search = _Search(Evidence(seen, references, options, seen.offsets_ev[0], gains[len(gains) // 2]))
+    starts = _starts(search.evidence, seen)
+    if before is not None and (known := frozenset(np.flatnonzero(before.present[: len(references.sizes)]).tolist())):
+        starts[_STARTS:] = [
+            starts[-1]._replace(
+                members=known, offset_ev=before.offset_ev if starts[-1].shifted else starts[-1].offset_ev
+            )
+        ]
+    ends = list(dict.fromkeys(search.descend(start) for start in starts))
+    best = min(ends, key=search.cost)
+
+    # The errors depend on the offset and the gains, which are known only now. Unknown candidates keep their numbers.
+    trials = [Evidence(seen, references, options, best.offset_ev, gain) for gain in gains]
+    verdicts = [evidence.judge([best], search.scale(best)) for evidence in trials]
+    scale, search = search.scale(best), _Search(trials[np.argmin([v.cost[0] - v.fixed_cost[0] for v in verdicts])])
+    for end in {end[:2]: end for end in ends}.values():
+        search.descend(end, scale)
+    return search
 
 
-def _main_references(evidence: Evidence, everything: Hypothesis) -> Hypothesis:
-    """Keep the references that lead some pool when all are offered."""
-    leaders = evidence.fit([everything]).weights[0].argmax(axis=0)
-    return Hypothesis(frozenset(leaders.tolist()), everything.offset_steps, slope=False)
+def _starts(evidence: Evidence, seen: Glance) -> list[Hypothesis]:
+    """Return the references that lead the pools with no offset, and then at the few likeliest offsets."""
+    options, most = evidence.options, min(len(evidence.data), 5)
+    blur = evidence.references.blur_of(options.blur_ev or 0)
+
+    def leading(index: int, shifted: bool, count: int = most) -> Hypothesis:
+        votes = np.bincount(seen.weights[index].argmax(axis=0), minlength=evidence.n_references)
+        members = [int(member) for member in np.argsort(-votes, kind="stable")[:count] if votes[member]]
+        return Hypothesis(frozenset(members), shifted, float(seen.offsets_ev[index]), blur)
+
+    starts = [leading(int(np.abs(seen.offsets_ev - (options.offset_ev or 0)).argmin()), False)]
+    if len(seen.offsets_ev) > 1:
+        verdict = evidence.judge(
+            [leading(at, True, n) for at, n in product(range(len(seen.offsets_ev)), (1, most))], 1.0
+        )
+        for start in (leading(0, True), *(verdict.hypotheses[index] for index in verdict.cost.argsort())):
+            apart = (abs(start.offset_ev - other.offset_ev) > 1.5 * evidence.references.step_ev for other in starts[1:])
+            if len(starts) <= _STARTS and all(apart):
+                starts.append(start)
+    return starts
 
 
-def _neighbours(evidence: Evidence, search: _Moves, here: Hypothesis) -> list[Hypothesis]:
-    """Return every single change, and the most promising ones at other offsets too."""
-    moves = search.near(here) + search.far(here)
-    changed = [moves[index] for index in evidence.costs(moves).argsort() if moves[index].references != here.references]
-    return moves + search.retuned(changed[:6])
+class _Search:
+    """Steepest descent by adding, dropping and swapping candidates."""
 
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence = evidence
+        self._met: dict[tuple[frozenset[int], bool], tuple[float, float, Hypothesis]] = {}
+        self._left: set[tuple[frozenset[int], bool]] = set()
 
-def _descend(evidence: Evidence, search: _Moves, here: Hypothesis) -> Hypothesis:
-    while True:
-        moves = _neighbours(evidence, search, here)
-        if (best := moves[int(evidence.costs(moves).argmin())]) == here:
-            return here
-        here = best
+    def cost(self, hypothesis: Hypothesis) -> float:
+        return self._met[hypothesis[:2]][0]
 
+    def scale(self, hypothesis: Hypothesis) -> float:
+        return max(self._met[hypothesis[:2]][1], _LEAST_SCALE)
 
-def _findings(evidence: Evidence, search: _Moves, pools: Pools, best: Hypothesis, model: PhaseModel) -> Findings:
-    moves = _neighbours(evidence, search, best)
-    margins = evidence.costs(moves) - evidence.costs([best])
-    doubt, rivals = np.zeros(len(search.everything)), {}
-    for index in margins.argsort()[::-1]:  # the closest call comes last, and stands
-        gone, new = best.references - moves[index].references, moves[index].references - best.references
-        doubt[list(gone | new)] = 1 / (1 + np.exp(min(margins[index] / 2, 50)))
-        if gone and new and margins[index] < _RIVAL_COST:
-            rivals[min(gone)] = min(new)
-    weights = evidence.library_weights(best, evidence.fit([best]))
-    anything = Hypothesis(search.everything, best.offset_steps, search.may_slope)
-    return Findings(
-        pools,
-        present=model.present,
-        weights=weights,
-        offset_ev=model.offset_ev,
-        unexplained=_unexplained(evidence, anything, ~pools.faint) & (pools.size >= _MIN_UNEXPLAINED_PIXELS),
-        library_error=_library_error(model, pools, weights),
-        doubt=doubt,
-        rivals=tuple(sorted(rivals.items())),
-    )
+    def ranked(self) -> tuple[list[Hypothesis], Floats, float]:
+        """Return the hypotheses that were followed to their best, by rising cost; the costs; and the best's scale."""
+        costs, _, hypotheses = zip(*sorted(self._met.values(), key=lambda item: item[0]), strict=True)
+        return list(hypotheses), np.array(costs), self.scale(hypotheses[0])
 
+    def descend(self, here: Hypothesis, scale: float = 1.0) -> Hypothesis:
+        here = self._retune(
+            [
+                here._replace(
+                    members=frozenset(m for m in here.members if m < self.evidence.n_candidates) or frozenset([0])
+                )
+            ],
+            scale,
+        )[0]
+        while here[:2] not in self._left:
+            self._left.add(here[:2])
+            verdict = self.evidence.judge(self._moves(here), scale := self.scale(here))
+            likeliest = [verdict.hypotheses[index] for index in verdict.cost.argsort()[:_RETUNED]]
+            here = min(self._retune([here, *likeliest], scale), key=self.cost)
+        return here
 
-def _unexplained(evidence: Evidence, anything: Hypothesis, clear: Mask) -> Mask:
-    """Return the `clear` pools that misfit the whole library by more than noise and imperfect references allow."""
-    fits = evidence.fit([anything])
-    weights, residual = fits.weights[0], fits.residual[0] / np.sqrt(evidence.tolerance(evidence.explicable))
-    residual *= clear
-    misfit = np.sum(residual**2, axis=0)
-    spare = (len(residual) - 2 - np.count_nonzero(weights, axis=0)).clip(1)
-    limit = spare + 3 * np.sqrt(2 * spare) + 4
-    # At low counts, uneven noise alone can pass the limit.
-    suspects = np.flatnonzero(misfit > limit).tolist()
-    plain = [pool for pool in suspects if evidence.exact_misfit(anything, pool) > limit[pool]]
-    # Pools that misfit in the same way, and more than half as much, hold the same foreign phase.
-    return np.asarray((residual[:, plain].T @ residual > 0.6 * misfit[plain, None]).any(axis=0))
+    def _moves(self, here: Hypothesis) -> list[Hypothesis]:
+        evidence, members = self.evidence, here.members
+        absent = [candidate for candidate in range(evidence.n_candidates) if candidate not in members]
+        absent = [candidate for candidate in absent if candidate != evidence.slope or evidence.may_slope]
+        sets = [members - {out} | {into} for out, into in product([-1, *members], absent)]
+        sets += [members - {out} for out in members]
+        return [
+            here,
+            *(here._replace(members=m) for m in sets if m - {evidence.slope} and len(m) <= len(evidence.data)),
+        ]
 
-
-def _library_error(model: PhaseModel, pools: Pools, weights: Floats) -> float:
-    """Compare the pools' misfit with what the allowed error would leave.
-
-    The misfit is not whitened: it is the smooth part of an error that moves the weights, and whitening hides that part.
-    """
-    basis = model.basis(pools.energy_ev)[model.used]
-    left = np.eye(basis.shape[1]) - np.linalg.pinv(basis) @ basis
-    allowed = left @ error_covariance(model.library, pools.energy_ev) @ left
-    expected = np.trace(allowed) * (reference_sizes(model.library) @ weights) ** 2
-    if np.trace(left) < 0.5 or not expected.any():
-        return 1.0
-    noise = left.diagonal() @ pools.variance / pools.size
-    excess = np.sum((left @ pools.spectra) ** 2, axis=0) - noise
-    trust = expected / (noise + expected + 1e-300) ** 2
-    seen = np.trace(allowed) ** 2 / np.sum(allowed**2) * np.max(trust * expected)  # degrees of freedom
-    # One more is prior belief, so that too few energies do not pass for perfect references.
-    return float(np.sqrt((max(trust @ excess / (trust @ expected), 0) * seen + 1) / (seen + 1)))
+    def _retune(self, hypotheses: list[Hypothesis], scale: float) -> list[Hypothesis]:
+        """Follow the offset and the blur, since a cost that one step foretells is too hopeful."""
+        for _ in range(2):
+            verdict = self.evidence.judge(hypotheses, scale)
+            hypotheses = verdict.hypotheses
+        for item in zip(verdict.cost.tolist(), verdict.scale.tolist(), hypotheses, strict=True):
+            known = self._met.get(item[2][:2])
+            if (
+                known is None
+                or item[0] < known[0]
+                or abs(item[2].offset_ev - known[2].offset_ev) < self.evidence.references.step_ev
+            ):
+                self._met[item[2][:2]] = item
+        return [self._met[hypothesis[:2]][2] for hypothesis in hypotheses]

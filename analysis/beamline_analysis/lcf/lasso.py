@@ -22,7 +22,7 @@ CLOSURE = 10.0
 class LassoFit(Fit):
     """`--fit lasso`."""
 
-    is_live = False
+    is_live = corrects = False
 
     @classmethod
     def check(cls, library: Library, energy_ev: Floats | None = None) -> None:

@@ -8,8 +8,9 @@ from ..data import AnalysisOptions, Floats, Ints, Library, Mask, PhaseMaps
 from ..engine.blocks import BlockMaps
 from ..engine.stage import Output, Pass, Prepared
 from ..solver.compiled import map_threads
+from ._composition import composition_of, labels_of, upper_limits_of
 from ._job import PhaseJob
-from ._trust import is_determined, phase_caveats, unexplained_pixels
+from ._trust import is_determined, phase_caveats, phase_notes, unexplained_pixels
 from .fit import Fit, fit_named
 from .model import PhaseModel
 
@@ -27,12 +28,12 @@ class PhaseStage:
         """Learn a model, once the library covers a plane."""
         if stack.subset is None:
             return Output()
-        if not self._library.covers(stack.energy_ev).any():
+        if not self._library.covers(energy_ev := stack.energy_ev - (self._options.offset_ev or 0)).any():
             if stack.final:
-                self._library.sample(stack.energy_ev)  # raises: this is the wrong library
+                self._library.sample(energy_ev)  # raises: this is the wrong library
             return Output()
         fit = self._kind(self._library, self._options) if stack.final else self._live
-        model, job = fit.learn(stack, stack.subset, stack.subset.noise_scale(stack.counts_photons))
+        model, job = fit.learn(stack, stack.subset)
 
         def review(made: BlockMaps) -> Output | Pass:
             if second := fit.review(stack, model, job, made):
@@ -45,23 +46,27 @@ class PhaseStage:
         maps, fitted_ev = made.maps, stack.energy_ev[job.covered]
         basis = np.full((len(model.used), len(job.covered)), np.nan)
         basis[:, job.covered] = model.basis(fitted_ev)
-        masked = np.isnan(maps["thickness"])
-        for name in ("weights", "uncertainty"):
-            maps[name] = _among_all(maps[name], model.present, masked)
-        maps["unexplained"] = unexplained_pixels(model, maps["weights"], maps["dominant"] >= 0)
+        composition, errors = composition_of(model, maps["weights"])
+        maps["weights"] = _among_all(maps["weights"], model.present, maps["thickness"], np.zeros(len(errors)))
+        maps["uncertainty"] = _among_all(maps["uncertainty"], model.present, maps["thickness"], errors)
+        maps["unexplained"] = unexplained_pixels(model, maps, fitted_ev)
         maps["dominant"] = np.append(np.flatnonzero(model.present), -1).astype(np.int16)[maps["dominant"]]
         lcf = PhaseMaps(
-            phases=model.library.names,
+            phases=model.names,
             present=model.present,
             basis=basis,
             offset_ev=model.offset_ev,
             method=self._options.fit if stack.final or self._kind.is_live else "nnls",
             provisional=not is_determined(model, fitted_ev),
+            group=model.group,
+            labels=labels_of(model),
+            composition=composition,
+            upper_limits=upper_limits_of(model),
             **maps,
         )
         change, self._dominant = None if stack.final else _change(self._dominant, lcf.dominant), lcf.dominant
         caveats = tuple(phase_caveats(lcf, model, stack.final))
-        return Output({"lcf": lcf, "change": change}, (model,), caveats)
+        return Output({"lcf": lcf, "change": change}, (model,), caveats, tuple(phase_notes(lcf, model)))
 
 
 def _change(before: Ints | None, after: Ints) -> float | None:
@@ -71,11 +76,14 @@ def _change(before: Ints | None, after: Ints) -> float | None:
     return float(np.count_nonzero(before != after) / with_signal) if with_signal else None
 
 
-def _among_all(maps: Floats, present: Mask, masked: Mask) -> Floats:
-    """Give the absent references maps too: zero, and NaN where masked."""
+def _among_all(maps: Floats, present: Mask, thickness: Floats, share: Floats) -> Floats:
+    """Give the absent references maps too: their `share` of the thickness, and NaN where masked."""
     if present.all():
         return maps
-    every = np.zeros((len(present), *masked.shape), np.float32)  # which costs nothing until it is written to
-    every.reshape(len(every), -1)[:, np.flatnonzero(masked)] = np.nan
+    every = np.zeros((len(present), *thickness.shape), np.float32)  # which costs nothing until it is written to
+    every.reshape(len(every), -1)[:, np.flatnonzero(np.isnan(thickness))] = np.nan
     map_threads(lambda item: np.copyto(every[item[0]], item[1]), zip(np.flatnonzero(present), maps, strict=True))
+    map_threads(
+        lambda row: np.multiply(thickness, np.float32(share[row]), out=every[row]), np.flatnonzero(share * ~present)
+    )
     return every

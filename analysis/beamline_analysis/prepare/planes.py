@@ -1,5 +1,6 @@
 """The registered absorbance at one energy."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import ceil
 from typing import Any, Self
@@ -88,6 +89,10 @@ class Plane:
     gain, variance : float
         As for an `Exposure`.
     law : {"constant", "linear", "exponential"}
+    correct : callable, optional
+        Undoes the instrument's effects on some rows of the image, given them and their slice.
+    growth : float
+        That multiplies the variance of a corrected reading `u` by ``exp(growth * u)``.
     """
 
     image: Array
@@ -97,6 +102,8 @@ class Plane:
     gain: float
     variance: float
     law: NoiseLaw
+    correct: Callable[[Array, slice], Floats] | None = None
+    growth: float = 0.0
 
     @classmethod
     def of(cls, exposures: tuple[Exposure, ...], image: Array, law: NoiseLaw) -> Self:

@@ -35,6 +35,8 @@ class Design:
         A constant and a slope, each the size of its standard deviation.
     variance : (reference, energy) array
         Of one reading of a pixel that holds only that reference.
+    group : (reference,) int array
+        References with the same number need not be told apart.
     """
 
     names: tuple[str, ...]
@@ -43,6 +45,7 @@ class Design:
     spectra: Floats
     background: Floats
     variance: Floats
+    group: Ints
 
     @classmethod
     def build(cls, library: Library, energy_ev: Floats, noise: Noise) -> Self:
@@ -56,18 +59,19 @@ class Design:
         ramp = (energy_ev - edge.middle_ev) / edge.width_ev
         background = np.diag(_BACKGROUND_SPREAD) @ [np.ones_like(ramp), ramp]
         noise = replace(noise, signal=signal)
-        return cls(library.names, noise, energy_ev, spectra, background, variance / noise.counts)
+        return cls(library.names, noise, energy_ev, spectra, background, variance / noise.counts, library.group_of())
 
     def choose(self, n: int, taken: Iterable[int] = ()) -> Ints:
-        """Return the `n` further energies that leave the least summed variance of the references' weights."""
+        """Return the `n` further energies that leave the least summed variance of the weights of the groups."""
         size, rng = len(self.names), np.random.default_rng(0)
         rounds = 1 if size <= _RIVALS else -(-_SCENARIOS * _RIVALS // size)
         # Each shuffled list of references is split into groups, so that every reference appears about as often.
         shape = (-(-size // _RIVALS), min(size, _RIVALS))
         rivals = np.vstack([np.resize(rng.permutation(size), shape) for _ in range(rounds)])
         basis = np.array([np.vstack([_WEIGHT_SPREAD * self.spectra[group], self.background]) for group in rivals])
-        goal = np.diag([1.0] * shape[1] + [0.0, 0.0])
-        return optimal.choose(basis, self.variance[rivals].mean(axis=1), np.eye(len(goal)), goal, n, taken)
+        goal = np.zeros((len(rivals), *2 * [shape[1] + 2]))
+        goal[:, :-2, :-2] = self.group[rivals, None] == self.group[rivals][:, None]  # the error of each group's sum
+        return optimal.choose(basis, self.variance[rivals].mean(axis=1), np.eye(shape[1] + 2), goal, n, taken)
 
     def predict(self, taken: Iterable[int]) -> Prediction:
         taken = list(taken)
@@ -85,7 +89,8 @@ class Design:
         whiten = self._whitener(self.variance.mean(axis=0), taken)
         basis, pixels = whiten @ self.spectra[:, taken].T, readings[:, taken] @ whiten.T
         fitted = np.array([nnls(basis, pixel, maxiter=100 * len(self.names))[0] for pixel in pixels])
-        return np.asarray(np.sqrt(np.mean((fitted - truth) ** 2, axis=0, where=truth > 0)))
+        error = (fitted - truth) @ (self.group[:, None] == self.group)
+        return np.asarray(np.sqrt(np.mean(error**2, axis=0, where=truth > 0)))
 
     @cached_property
     def _pixels(self) -> tuple[Floats, Floats]:
@@ -110,7 +115,7 @@ class Design:
     def _confusions(self, taken: list[int]) -> tuple[Confusion, ...]:
         misfit = np.array([self._misfit(reference, taken) for reference in range(len(self.names))])
         separation = np.minimum(misfit, misfit.T)
-        pairs = np.argwhere(np.triu(separation < _DISTINCT, k=1))
+        pairs = np.argwhere(np.triu((separation < _DISTINCT) & (self.group[:, None] != self.group), k=1))
         found = (Confusion(self.names[a], self.names[b], float(separation[a, b])) for a, b in pairs)
         return tuple(sorted(found, key=lambda confusion: confusion.separation))
 

@@ -64,7 +64,9 @@ class Selector:
 
     @cached_property
     def spectra(self) -> Floats:
-        return self.references.sample(self.candidates_ev)
+        """The references at the candidates, with the mean of each of the user's groups in place of its members."""
+        spectra, group = self.references.sample(self.candidates_ev), self.references.group_of()
+        return np.array([spectra[group == number].mean(axis=0) for number in np.unique(group)])
 
     @cached_property
     def components(self) -> Components:

@@ -1,13 +1,11 @@
 """Choose the next energy from what the scan has shown so far."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from ..data import Advice, Floats, InputError, Mask, PhaseMaps, Request, Snapshot
-from ..lcf.model import Findings, PhaseModel, background_terms
-from ..lcf.tolerance import error_covariance, reference_sizes
+from ..lcf.model import Findings, PhaseModel, background_terms, learned_model
 from ..solver import nnls
 from .optimal import choose
 
@@ -19,6 +17,7 @@ _MIN_CHI_SQUARE = 25.0  # the chi-square by which such a pool must misfit the ph
 _SPREAD = 0.3  # the prior standard deviation of a present phase's share
 _OTHERS_SPREAD = 0.1  # how far other phases' shares may move to mimic a rival; little, since none can go below zero
 _LEAST_RIVAL_WEIGHT = 0.2  # in the design, of an absent reference that no evidence points to
+_SPARE_FRAMES = 4  # beyond the fitted terms: for the offset, the blur, the response and a check of the fit
 _MAX_RIVALS = 12
 _ERROR_MODES = 12  # smooth shapes of the references' error, which close energies share
 
@@ -32,23 +31,24 @@ def next_energy(snapshot: Snapshot, candidates_ev: Sequence[float], remaining: i
     lcf, learned = snapshot.lcf, snapshot.model(PhaseModel)
     if lcf is None or learned is None or (findings := learned.findings) is None:
         raise InputError("no phase has shown yet to adapt to; an adaptive scan needs references")
-    model = replace(learned, present=findings.present, offset_ev=findings.offset_ev)
-    taken = snapshot.energy_ev[model.library.covers(snapshot.energy_ev)]
+    model, known_ev = learned_model(learned.references, findings), snapshot.options.offset_ev or 0.0
+    taken = snapshot.energy_ev[model.library.covers(snapshot.energy_ev - known_ev)]
     offered = np.unique(candidates_ev)
     # A read-back energy is near the candidate that was asked for, and seldom equal to it.
     free = np.delete(offered, [np.abs(offered - energy).argmin() for energy in _among(taken, offered)])
-    free = free[model.library.covers(free)]
+    free = free[model.library.covers(free - known_ev)]
     if not free.size:
         return Advice(None, "every candidate energy is measured")
     energy_ev = np.concatenate([taken, free])
     noise = _pixel_noise(model, findings, energy_ev)
     hidden = _hidden(model, energy_ev, noise, len(taken))
     open_questions = hidden | (findings.doubt > _SETTLED_DOUBT)
-    if not lcf.provisional and not open_questions.any() and (wrong := expected_wrong(lcf)) <= CERTAIN_ENOUGH:
+    can_stop = not lcf.provisional and len(taken) >= model.used.sum() + _SPARE_FRAMES
+    if can_stop and not open_questions.any() and (wrong := expected_wrong(lcf)) <= CERTAIN_ENOUGH:
         return Advice(None, f"certain enough: about {wrong:.1%} of pixels in doubt, and other references ruled out")
 
     best = _design(model, findings, energy_ev, noise, len(taken), min(remaining, len(free)), hidden)
-    names = np.array(model.library.names)
+    names = np.array(model.names)
     reason = f"best separates {', '.join(names[model.present])}"
     if (rivals := names[open_questions & ~model.present]).size:
         reason += f"; not yet ruled out: {', '.join(rivals[:6])}{' and others' if rivals.size > 6 else ''}"
@@ -83,9 +83,9 @@ def _pixel_noise(model: PhaseModel, findings: Findings, energy_ev: Floats) -> Fl
     mixture = findings.weights @ shares
     measured = pools.variance @ shares / (mixture.sum() ** 2 + 1e-300)
     # Noise follows absorbance, whichever the signal, so the measured frames show how.
-    level = mixture @ model.library.sample(pools.energy_ev, model.offset_ev)
+    level = mixture @ model.basis(pools.energy_ev)[: len(mixture)]
     order = level.argsort()
-    wanted = mixture @ model.library.sample(energy_ev, model.offset_ev)
+    wanted = mixture @ model.basis(energy_ev)[: len(mixture)]
     return np.asarray(np.interp(wanted, level[order], measured[order]))
 
 
@@ -93,10 +93,10 @@ def _hidden(model: PhaseModel, energy_ev: Floats, noise: Floats, n_taken: int) -
     """Return the absent references whose grains would pass for the present ones now, but not with every energy."""
 
     def visible(frames: slice) -> Mask:
-        covariance = error_covariance(model.library, energy_ev[frames]) + np.diag(noise[frames] / _GRAIN_PIXELS)
+        covariance = np.diag(noise[frames] / _GRAIN_PIXELS) + _error(model, energy_ev[frames])
         white = np.linalg.solve(np.linalg.cholesky(covariance), model.basis(energy_ev[frames]).T).T
         n = len(model.present)
-        seen, spectra = np.vstack([white[model.used], -white[n:]]), white[:n].T / reference_sizes(model.library)
+        seen, spectra = np.vstack([white[model.used], -white[n:]]), white[:n].T / _sizes(model)
         return np.asarray(np.sum((spectra - seen.T @ nnls(seen, spectra)) ** 2, axis=0) > _MIN_CHI_SQUARE)
 
     return visible(slice(None)) & ~visible(slice(n_taken))
@@ -106,14 +106,19 @@ def _design(
     model: PhaseModel, findings: Findings, energy_ev: Floats, noise: Floats, n_taken: int, n: int, hidden: Mask
 ) -> int:
     """Return the index of the best energy, over one scenario for a pixel and one for each close rival."""
-    library, sizes = model.library, reference_sizes(model.library)[:, None]
-    absent = np.flatnonzero(~model.present)
+    references, size = model.references, model.references.sizes.mean()
+    given = np.append(model.library.group_of(), -1 - np.arange(len(findings.mixtures)))
+    absent = np.flatnonzero(~np.isin(given, given[model.present]))
     rivals = absent[np.argsort(-(findings.doubt + 0.05 * hidden)[absent], kind="stable")[:_MAX_RIVALS]]
-    spectra = library.sample(energy_ev, model.offset_ev) / sizes
+    spectra = model.basis(energy_ev)[: len(model.present)] / _sizes(model)[:, None]
     seen = spectra[model.present]
-    moved = (library.sample(energy_ev, model.offset_ev + 0.3) / sizes - spectra)[model.present].mean(axis=0)
-    background = np.sqrt(np.mean(seen**2)) * background_terms(library, energy_ev)[: 1 + model.slope]
-    values, vectors = np.linalg.eigh(error_covariance(library, energy_ev, model.offset_ev))
+    # The offset and the blur, by what they would do to the specimen's mean spectrum.
+    mixture = findings.weights @ findings.pools.size
+    mixture = mixture[: len(references.sizes)] + mixture[len(references.sizes) :] @ findings.mixtures
+    moved = size * mixture / (mixture.sum() + 1e-300) @ references.at(energy_ev, model.offset_ev)[1:] * [[1.0], [0.5]]
+    background = np.sqrt(np.mean(seen**2)) * background_terms(model.library, energy_ev)[: 1 + model.slope]
+    values, vectors = np.linalg.eigh(_error(model, energy_ev))
+    values = values.clip(0)
     errors = (vectors * np.sqrt(values))[:, -_ERROR_MODES:].T
     rough = (vectors[:, :-_ERROR_MODES] ** 2) @ values[:-_ERROR_MODES]
     basis = np.vstack([spectra[rivals], seen, moved, background, errors])
@@ -124,8 +129,20 @@ def _design(
     prior[0, n_rivals : n_rivals + n_seen] = _SPREAD**2
     prior[1:, n_rivals : n_rivals + n_seen] = _OTHERS_SPREAD**2
     goal = np.zeros_like(prior)
-    goal[0, n_rivals : n_rivals + n_seen] = 1
     goal[1:, :n_rivals] = np.diag((_LEAST_RIVAL_WEIGHT * (1 + hidden) + findings.doubt)[rivals])
     variance = rough + noise / np.array([_PATCH_PIXELS] + [_GRAIN_PIXELS] * n_rivals)[:, None]
     diagonal = np.eye(len(basis))
-    return int(choose(basis, variance, prior[:, None] * diagonal, goal[:, None] * diagonal, n, range(n_taken))[0])
+    goals, own = goal[:, None] * diagonal, slice(n_rivals, n_rivals + n_seen)
+    goals[0, own, own] = given[model.present, None] == given[model.present]
+    return int(choose(basis, variance, prior[:, None] * diagonal, goals, n, range(n_taken))[0])
+
+
+def _sizes(model: PhaseModel) -> Floats:
+    """Return each phase's size against a typical reference's."""
+    sizes = model.references.sizes / model.references.sizes.mean()
+    return np.append(sizes, np.ones(len(model.present) - len(sizes)))
+
+
+def _error(model: PhaseModel, energy_ev: Floats) -> Floats:
+    scale = model.references.sizes.mean() * (model.findings.error_scale if model.findings else 1)
+    return np.asarray(scale**2 * model.references.error(energy_ev, model.offset_ev))

@@ -16,10 +16,12 @@ NoiseLaw = Literal["constant", "linear", "exponential"]
 
 
 class Noisy(Protocol):
-    """An image whose readings have `gain` times the variance that its `law` gives."""
+    """An image whose readings have `gain` times the variance that its `law` gives, times ``exp(growth * reading)``."""
 
     @property
     def gain(self) -> float: ...  # noqa: D102
+    @property
+    def growth(self) -> float: ...  # noqa: D102
     @property
     def law(self) -> NoiseLaw: ...  # noqa: D102
 
@@ -89,7 +91,7 @@ class NormalEquations:
     def _accumulate(self, batch: list[Equation], read: Callable[[Any], Floats], sign: int) -> None:
         values = np.array([read(equation.plane) for equation in batch], dtype=np.float32)
         weights = sign * np.array([equation.weight for equation in batch])
-        gains = np.array([equation.plane.gain for equation in batch])
+        gains = np.array([(equation.plane.gain, equation.plane.growth) for equation in batch])
         law = get_args(NoiseLaw).index(batch[0].plane.law)
         masked = _add(self._sums, values, np.array([equation.terms for equation in batch]), weights, gains, law)
         if sign > 0:
@@ -117,7 +119,7 @@ def _add(sums: Array, values: Array, terms: Array, weights: Array, gains: Array,
         stop = min(start + _TILE, n_pixels)
         squares, noise = sums[-2, start:stop], sums[-1, start:stop]
         for frame in range(n_frames):
-            readings, weight, gain = values[frame, start:stop], weights[frame], gains[frame]
+            readings, weight, gain, growth = values[frame, start:stop], weights[frame], gains[frame, 0], gains[frame, 1]
             n_masked = 0
             for pixel in range(stop - start):
                 valid = readings[pixel] == readings[pixel]
@@ -125,7 +127,8 @@ def _add(sums: Array, values: Array, terms: Array, weights: Array, gains: Array,
                 n_masked += not valid
                 tile[pixel] = value
                 squares[pixel] += weight * value * value
-                noise[pixel] += weight * gain * relative_variance(value, law) if valid else 0.0
+                stretch = relative_variance(growth * value, 2) if growth else 1.0
+                noise[pixel] += weight * gain * stretch * relative_variance(value, law) if valid else 0.0
             masked[frame] |= n_masked > 0
             for term in range(terms.shape[1]):
                 linear, factor = sums[term, start:stop], weight * terms[frame, term]

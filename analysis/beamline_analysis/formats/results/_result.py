@@ -9,7 +9,20 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ...data import Caveat, CompletedStack, ComponentMaps, Floats, InputError, Library, Map, PhaseMaps, Snapshot
+from ...data import (
+    Caveat,
+    CompletedStack,
+    ComponentMaps,
+    Floats,
+    InputError,
+    Instrument,
+    Library,
+    Map,
+    PhaseMaps,
+    Response,
+    Share,
+    Snapshot,
+)
 from .._shared import hdf5
 from .._shared.disk import DiskStack
 from .._shared.guard import reading
@@ -50,17 +63,24 @@ def write_result(
         entry = hdf5.add_group(file, "entry", "NXentry", default="stack")
         _write_stack(entry, snapshot)
         _write_process(entry, snapshot, Provenance.now(snapshot.options, uid, inputs))
+        group = hdf5.add_group(entry, "instrument", "NXcollection")
+        group.update(vars(snapshot.instrument.response), additive=snapshot.instrument.additive)
+        if snapshot.instrument.row_gain is not None:
+            group["row_gain"] = snapshot.instrument.row_gain
         if library := snapshot.library:
             group = hdf5.add_group(entry, "library", "NXdata", signal="spectra", axes=[".", "energy"])
             hdf5.add_texts(group, "name", library.names)
             hdf5.add_texts(group, "notes", library.notes)
             hdf5.add(group, "energy", library.energy_ev, "eV")
             group["spectra"] = library.spectra
+            group["groups"] = json.dumps(library.groups)
         if lcf := snapshot.lcf:
             group = hdf5.add_group(entry, "lcf", "NXdata", signal="weights")
             hdf5.add_texts(group, "phase", lcf.phases)
             hdf5.add(group, "offset", lcf.offset_ev, "eV")
-            names = (*_LCF_ARRAYS, "method", "provisional")
+            hdf5.add_texts(group, "label", lcf.labels)
+            group.update(composition=json.dumps(lcf.composition), upper_limits=json.dumps(lcf.upper_limits))
+            names = (*_LCF_ARRAYS, "group", "method", "provisional")
             group.update({name: getattr(lcf, name) for name in names if f"lcf/{name}" not in snapshot.maps})
         if nnma := snapshot.nnma:
             group = hdf5.add_group(entry, "nnma", "NXdata", signal="maps")
@@ -109,6 +129,8 @@ def _write_process(entry: h5py.Group, snapshot: Snapshot, provenance: Provenance
 def read_result(path: str | Path) -> Result:
     """Read a result file back. The fitted models, which only steer a running scan, are not stored."""
     path = Path(path)
+    with reading(path, "result file"):
+        hdf5.check_strings(path)
     with reading(path, "result file"), h5py.File(path) as file:
         if not is_result(file):
             raise InputError("is not a result file; give a result.h5 that beamline-plugin wrote")
@@ -118,7 +140,6 @@ def read_result(path: str | Path) -> Result:
         signal: Any = hdf5.text(stack["measured_signal"])
         codes: list[Any] = hdf5.texts(process["caveat_code"])
         provenance = Provenance.read(entry)
-        described = json.loads(hdf5.text(process.get("more_maps", "{}")))  # Version 1 has none.
         return Result(
             provenance=provenance,
             energy_ev=hdf5.vector(stack["energy"]),
@@ -134,7 +155,10 @@ def read_result(path: str | Path) -> Result:
             lcf=_read_lcf(entry["lcf"]) if "lcf" in entry else None,
             nnma=_read_nnma(entry["nnma"]) if "nnma" in entry else None,
             completed=_read_completed(entry["completed"]) if "completed" in entry else None,
-            more_maps={place: _read_map(entry[place], **fields) for place, fields in described.items()},
+            more_maps={
+                place: _read_map(entry[place], **fields) for place, fields in _json(process, "more_maps").items()
+            },
+            instrument=_read_instrument(entry["instrument"]) if "instrument" in entry else Instrument(),
             change=float(hdf5.load(process["change"])) if "change" in process else None,
             caveats=tuple(map(Caveat, codes, hdf5.texts(process["caveat_message"]))),
             notes=tuple(hdf5.texts(process["notes"])),
@@ -144,20 +168,34 @@ def read_result(path: str | Path) -> Result:
 
 def _read_library(group: h5py.Group) -> Library:
     names, notes = (tuple(hdf5.texts(group[name])) for name in ("name", "notes"))
-    return Library(names, hdf5.vector(group["energy"]), hdf5.load(group["spectra"]), notes)
+    return Library(names, hdf5.vector(group["energy"]), hdf5.load(group["spectra"]), notes, _json(group, "groups"))
 
 
 def _read_map(dataset: h5py.Dataset, values: None, layers: list[str], **fields: Any) -> Map:
     return Map(hdf5.load(dataset), layers=tuple(layers), **fields)
 
 
+def _json(group: h5py.Group, name: str) -> Any:
+    return json.loads(hdf5.text(group.get(name, "{}")))
+
+
+def _read_instrument(group: h5py.Group) -> Instrument:
+    response = Response(*(float(hdf5.load(group[name])) for name in ("stray", "bend")))
+    row_gain = hdf5.load(group["row_gain"]) if "row_gain" in group else None
+    return Instrument(response, row_gain, bool(hdf5.load(group["additive"])))
+
+
 def _read_lcf(group: h5py.Group) -> PhaseMaps:
     arrays: dict[str, Any] = {name: hdf5.load(group[name]) for name in _LCF_ARRAYS}
+    if "group" in group:  # Version 1 has no groups, and neither what `_json` reads nor an instrument.
+        arrays |= {"group": hdf5.load(group["group"]), "labels": tuple(hdf5.texts(group["label"]))}
     return PhaseMaps(
         phases=tuple(hdf5.texts(group["phase"])),
         offset_ev=float(hdf5.load(group["offset"])),
         method=hdf5.text(group["method"]),
         provisional=bool(hdf5.load(group["provisional"])),
+        composition={name: Share(*share) for name, share in _json(group, "composition").items()},
+        upper_limits=_json(group, "upper_limits"),
         **arrays,
     )
 
