@@ -8,6 +8,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -29,6 +30,7 @@ def serve(folder: Path, cleanup: ExitStack) -> Any:
 
     for name in ("tiled.server.app", "tiled.catalog.adapter"):
         logging.getLogger(name).setLevel(logging.WARNING)  # or they print how they start
+    warnings.filterwarnings("ignore", "Using `httpx` with `starlette.testclient`")  # an older Tiled has no choice
     default_serialization_registry.register("BlueskyRun", "application/json-seq", json_seq_exporter)
     try:
         (folder / "data").mkdir(parents=True, exist_ok=True)
