@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 import event_model
+import psutil
 from bluesky import RunEngine
 
 from beamline_analysis import AnalysisOptions, select_energies
@@ -74,7 +75,7 @@ def _store_run(catalog: Catalog) -> None:
     catalog.writer("start", bundle.start_doc)
     catalog.writer("stop", bundle.compose_stop())
     uid = bundle.start_doc["uid"]
-    metadata = {"runs": [uid], "phase_shares": {"metal": 1.0}, "time": time.time()}
+    metadata = {"uid": uid, "runs": [uid], "phase_shares": {"metal": 1.0}, "time": time.time()}
     catalog.writer.save({"uid": uid, "metadata": metadata, "arrays": {}})
     catalog.writer.flush()
 
@@ -93,15 +94,9 @@ def _repeats(catalog: Catalog) -> Row:
             catalog.sync()
             seconds.append(time.process_time() - began)
             gc.collect()
-            held_mb.append(_resident_mb())
+            held_mb.append(psutil.Process().memory_info().rss / 1e6)
     early, late = min(seconds[5:10]), min(seconds[-5:])
     note = (
         f"{early:.2f} s at the 10th; the process holds {held_mb[9]:.0f} MB after 10 and {held_mb[-1]:.0f} MB at the end"
     )
     return Row(f"the {N_REPEATS}th repeat of a stored scan of 6 energies with live maps", late, note=note)
-
-
-def _resident_mb() -> float:
-    import psutil  # which dask.distributed brings
-
-    return float(psutil.Process().memory_info().rss / 1e6)

@@ -26,7 +26,7 @@ from ._connection import Connection
 from ._errors import StorageError
 from ._follow import follow
 from ._replay import Named, Replay, in_order
-from ._search import by_time, find_result, find_run, first_region, foreign_runs, own_runs, uid_of
+from ._search import by_time, find_result, find_run, first_region, foreign_runs, own_runs, results_of_latest, uid_of
 from ._stored import StoredStack
 from ._writer import Writer
 
@@ -172,8 +172,9 @@ class Catalog(AbstractContextManager["Catalog"]):
     def scans(self, limit: int = 20) -> list[ScanEntry]:
         """List the latest runs, newest first, without those that an image plan opened."""
         with self._up_to_date():
-            results = self._connection.node("results")
-            return [_entry(run, find_result(results, uid_of(run))) for run in self._newest(limit)]
+            runs = self._newest(limit)
+            results = results_of_latest(self._connection.node("results"), [uid_of(run) for run in runs])
+            return [_entry(run, results.get(uid_of(run))) for run in runs]
 
     def watch(
         self,

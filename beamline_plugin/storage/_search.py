@@ -27,10 +27,7 @@ def find_run(runs: Any, uid: str) -> Any:
 
 def runs_among(runs: Any, uids: Sequence[str]) -> list[Any]:
     """Return those of these runs that the catalog has."""
-    batches = [uids[first : first + _UIDS_A_REQUEST] for first in range(0, len(uids), _UIDS_A_REQUEST)]
-    return (
-        [run for batch in batches for run in runs.search(In("start.uid", batch)).values()] if runs is not None else []
-    )
+    return _among(runs, "start.uid", uids)
 
 
 def find_result(results: Any, uid: str, region: str | None = None) -> Any:
@@ -38,6 +35,19 @@ def find_result(results: Any, uid: str, region: str | None = None) -> Any:
     found = list(results.search(Contains("runs", uid)).values()) if results is not None else []
     found = [result for result in found if region in (None, result.metadata.get("region"))]
     return max(found, key=lambda result: result.metadata["time"], default=None)
+
+
+def results_of_latest(results: Any, uids: Sequence[str]) -> dict[str, Any]:
+    """Return the newest result of each of the catalog's latest runs. A result's own run is its last, so among them."""
+    found = sorted(_among(results, "uid", uids), key=lambda result: result.metadata["time"])
+    return {uid: result for result in found for uid in result.metadata["runs"]}
+
+
+def _among(container: Any, key: str, values: Sequence[str]) -> list[Any]:
+    if container is None:
+        return []
+    batches = [values[first : first + _UIDS_A_REQUEST] for first in range(0, len(values), _UIDS_A_REQUEST)]
+    return [node for batch in batches for node in container.search(In(key, batch)).values()]
 
 
 def own_runs(runs: Any, stack_id: str) -> list[Any]:

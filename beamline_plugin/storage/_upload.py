@@ -27,7 +27,7 @@ class Upload:
     inner : list of Upload
         Runs nested in this one. Its stop waits for them, so that a reader never sees it end before they do.
     earlier : list of Upload
-        Those with the same uid that were waiting before it, as a run does before its result.
+        Those with the same uid that were waiting before it, as a run does before its result, which needs its tags.
     """
 
     def __init__(self, journal: Journal, is_orphan: bool = False) -> None:
@@ -56,6 +56,8 @@ class Upload:
         began = self._offset
         for count, (name, doc, offset) in enumerate(self.journal.read(self._offset)):
             if name == "stop" and not all(inner.is_done or inner.error for inner in self.inner):
+                break
+            if name == "result" and any(upload.is_behind and not upload.error for upload in self.earlier):
                 break
             self._write(connection, name, doc)
             if self._columns.is_outgrown:

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from beamline_analysis import InputError, nnls
 from beamline_analysis.solver import masked_grams, solve_nonnegative
+from beamline_analysis.solver.compiled import kernel
 
 
 @st.composite
@@ -139,3 +140,11 @@ def test_bad_input_is_refused():
         nnls([[np.nan]], [1])
     with pytest.raises(ValueError, match="index below 1"):
         solve_nonnegative(np.eye(2), np.ones((2, 1)), group=np.array([1]))
+
+
+def test_a_kernel_runs_where_numba_has_no_folder_for_its_cache(monkeypatch):
+    def refuse(locator):
+        raise PermissionError
+
+    monkeypatch.setattr("numba.core.caching._CacheLocator.ensure_cache_path", refuse)
+    assert kernel(lambda number: number + 1)(1) == 2
