@@ -51,7 +51,10 @@ class Columns:
 
     def fit(self, stream: str, key: str, value: Any, json_type: str) -> Any:
         """Return a reading in its column's type, and padded to its shape: with NaN, or with empty text."""
-        array = np.asarray(np.nan if value is None and json_type in ("number", "integer", "array") else value)
+        try:
+            array = np.asarray(np.nan if value is None and json_type in ("number", "integer", "array") else value)
+        except ValueError:  # lists of unequal lengths
+            array = np.asarray(value, object)
         if array.dtype.kind == "O" and value is not None:
             return json.dumps(value, default=str)
         is_text = array.dtype.kind in "SU" and array.ndim > 0

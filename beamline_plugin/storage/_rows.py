@@ -17,16 +17,13 @@ class Rows:
     def __init__(self, stream: Any, descriptor: Document, columns: Columns, tags: list[str] | None) -> None:
         self._stream, self._name, self._columns, self._tags = stream, descriptor["name"], columns, tags
         self._keys = truncate_json_overflow(descriptor["data_keys"])
-        self._ragged = {key for key, about in self._keys.items() if None in about["shape"]}
-        if not hasattr(stream, "write_ragged"):  # an older Tiled, in which such arrays are padded
-            self._ragged = set()
         self._rows: list[dict[str, Any]] = []
         self.nodes: dict[str, Any] = {}
 
     def add(self, event: Document, more_columns: Document) -> None:
         """Keep each reading as what it is, which a descriptor may not tell truly."""
         data = {
-            key: value if key in self._ragged else self._columns.fit(self._name, key, value, self._keys[key]["dtype"])
+            key: self._columns.fit(self._name, key, value, self._keys[key]["dtype"])
             for key, value in event["data"].items()
         }
         times = {f"ts_{key}": time for key, time in event["timestamps"].items()}
@@ -36,27 +33,20 @@ class Rows:
         """Write the arrays, and then the rows that make them visible."""
         rows, self._rows = self._rows, []
         for key, first in list(rows[0].items()) if rows else ():
-            if key in self._ragged or isinstance(first, np.ndarray):
+            if isinstance(first, np.ndarray):
                 self._append_array(key, [row.pop(key) for row in rows])
         if rows:
             self._append_table(rows)
 
     def _append_array(self, key: str, readings: list[Any]) -> None:
-        about = self._keys[key]
-        if key in self._ragged:
-            from tiled.structures.ragged import make_ragged_array
-
-            shape = (len(readings), *about["shape"])
-            array, write = make_ragged_array(readings, shape=shape), self._stream.write_ragged
-        else:
-            array, write = np.stack(readings), self._stream.write_array
-            shape, about = array.shape, {**about, "dtype_numpy": array.dtype.str}
+        array = np.stack(readings)
         if (node := self.nodes.get(key)) is not None:
             node.patch(array, offset=node.shape[0], extend=True)
             return
         # xarray aligns the axes of a stream's arrays by name, and refuses one name twice in an array.
-        dims = ("time", *(f"dim_{axis}_{size or key}" for axis, size in enumerate(shape[1:], 1)))
-        self.nodes[key] = write(array, key=key, metadata=about, dims=dims, access_tags=self._tags)
+        dims = ("time", *(f"dim_{axis}_{size}" for axis, size in enumerate(array.shape[1:], 1)))
+        about = {**self._keys[key], "dtype_numpy": array.dtype.str}
+        self.nodes[key] = self._stream.write_array(array, key=key, metadata=about, dims=dims, access_tags=self._tags)
 
     def _append_table(self, rows: list[dict[str, Any]]) -> None:
         import pyarrow

@@ -2,8 +2,10 @@
 
 import shutil
 import sqlite3
+import threading
 from contextlib import closing
 
+import event_model
 import numpy as np
 import pytest
 from bluesky_tiled_plugins import TiledWriter
@@ -106,3 +108,41 @@ def test_a_copy_opens_with_the_files_that_came_along_and_leaves_the_original_alo
         database.execute("UPDATE alembic_version SET version_num = 'of the future'")
     with pytest.raises(StorageError, match="made by a newer Tiled"):
         open_catalog(home / "catalog")
+
+
+def test_a_watcher_gets_each_document_once_from_an_open_run_and_from_one_that_comes_in_late(catalog):
+    first, late, second = (event_model.compose_run() for _ in range(3))
+    steps = [
+        [("start", second.start_doc), ("stop", second.compose_stop())],
+        [("start", late.start_doc), ("stop", late.compose_stop())],
+        [("stop", first.compose_stop())],
+    ]
+    expected, seen = [first.start_doc["uid"], *(doc["uid"] for step in steps for _, doc in step)], []
+
+    class BetweenPolls(threading.Event):
+        def wait(self, timeout):
+            feed(catalog.writer, steps.pop(0) if steps else self.set() or [])
+            catalog.sync()
+
+    catalog.writer("start", first.start_doc)
+    catalog.watch(lambda name, doc: seen.append(doc["uid"]), BetweenPolls(), uid=first.start_doc["uid"])
+    assert seen == expected
+
+
+@pytest.mark.filterwarnings("ignore::zarr.errors.UnstableSpecificationWarning")  # about text in Zarr
+def test_a_wide_baseline_lists_of_text_and_ragged_rows_open_in_tiled(catalog, monkeypatch):
+    monkeypatch.setattr("beamline_plugin.storage._rows._MAX_COLUMNS", 8)
+    wide = {f"motor_{number}": float(number) for number in range(5)}
+    out = sites.Composer()
+    out.start()
+    out.event("baseline", **wide)
+    out.describe("primary", {"names": ["a"], "hits": [1.0]}).descriptor_doc["data_keys"]["hits"]["shape"] = [None]
+    out.event("primary", names=["Fe"], hits=[1.0])
+    out.event("primary", names=["Mn", "Ni K"], hits=[2.0, 3.0])
+    out.stop()
+    feed(catalog.writer, out.documents)
+    documents = catalog.stack(uid := out.run.start_doc["uid"]).documents()
+    assert next(doc["data"] for name, doc in documents if name == "event") == wide
+    stream = catalog.runs.v3[uid]["primary"]
+    assert stream["names"].read().tolist() == [["Fe", ""], ["Mn", "Ni K"]]
+    assert_array_equal(stream["hits"].read(), [[1, np.nan], [2, 3]])
