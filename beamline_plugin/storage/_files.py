@@ -16,6 +16,7 @@ from ._hdf5 import HDF5, WHOLE_FILE, Hdf5Files, Placing
 
 SKIPPED_KEY = "skipped_indices"
 ITEMS_KEY = "event_items"
+_UNSERVED_KEY = "unserved_files"
 
 
 class Locator:
@@ -84,6 +85,11 @@ class Files:
     def _register(self, key: str, placing: Placing) -> None:
         """Say which parts belong to which event, before those parts can be read."""
         skipped, source = self._stream.metadata.get(SKIPPED_KEY, {}), placing.source
+        if source.mimetype == "application/octet-stream" and source.structure_family == "array":
+            # An older Tiled has no place for an unknown format. A handler reads it by the events' references.
+            uris = [asset.data_uri for asset in source.assets]
+            self._stream.update_metadata({_UNSERVED_KEY: {key: uris}}, drop_revision=True)
+            return
         if placing.skipped != list(skipped.get(key, ())):
             self._stream.update_metadata({SKIPPED_KEY: {**skipped, key: placing.skipped}}, drop_revision=True)
         items = {ITEMS_KEY: placing.items} if placing.items else {}
