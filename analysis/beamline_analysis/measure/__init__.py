@@ -1,0 +1,1 @@
+"""Numbers from a stack: edge positions, and what else is measured on its spectra."""
