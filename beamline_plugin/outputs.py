@@ -54,7 +54,9 @@ def write_outputs(status: Status, folder: str | Path, inputs: Iterable[str | Pat
 
 def summarise(status: Status) -> dict[str, Any]:
     """Return what summary.json holds: plain values, with None for NaN."""
-    snapshot = _snapshot(status)
+    from .views.headline import headline, notes
+
+    snapshot, news = _snapshot(status), headline(status)
     lcf, nnma = snapshot.lcf, snapshot.nnma
     model = nnma.model if nnma else None
     summary = {
@@ -64,13 +66,19 @@ def summarise(status: Status) -> dict[str, Any]:
         "title": status.title,
         "region": status.region,
         "state": status.state,
+        "condition": news.condition.value,
+        "reason": (status.halt and status.halt.reason) or None,
+        "series": status.repeat and {"number": status.repeat.number, "repeats": status.repeat.n_planned},
         "method": status.method,
         "signal": snapshot.signal,
         "energy_ev": snapshot.energy_ev,
+        "retaken_ev": status.retaken_ev,
+        "n_planned": status.n_planned,
         "n_full": status.n_full,
         "measured_fraction": status.measured_fraction,
         "masked_fraction": snapshot.masked_fraction,
         "elapsed_s": status.elapsed_s,
+        "waited_s": status.waited_s,
         "saved_s": status.saved_s,
         "shift_px": snapshot.shift_px,
         "fit": lcf and lcf.method,
@@ -83,8 +91,8 @@ def summarise(status: Status) -> dict[str, Any]:
         "nnma": nnma
         and {"components": nnma.names}
         | {key: getattr(model, key, None) for key in ("converged", "iterations", "cost")},
-        "warnings": status.warnings,
-        "notes": snapshot.notes,
+        "warnings": news.warnings,
+        "notes": notes(status),
     }
     plain: dict[str, Any] = orjson.loads(orjson.dumps(summary, default=lambda value: value.tolist()))
     return plain

@@ -1,10 +1,62 @@
 """How a scan stands: the value that every view draws from."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from beamline_analysis.data import Array, Library, Snapshot
+
+
+class Condition(StrEnum):
+    """The one state of a scan from which every view takes its words. Only `FINISHED` is a success."""
+
+    WAITING = "waiting"
+    SURVEYING = "surveying"
+    MEASURING = "measuring"
+    NO_BEAM = "no-beam"
+    OVERDUE = "overdue"
+    ANALYSING = "analysing"
+    BETWEEN_STACKS = "between-stacks"
+    FINISHED = "finished"
+    NO_RESULT = "no-result"
+    INTERRUPTED = "interrupted"
+    FAILED = "failed"
+
+    @property
+    def is_alarming(self) -> bool:
+        """Whether someone should look at the scan."""
+        return self in (self.NO_BEAM, self.OVERDUE, self.NO_RESULT, self.INTERRUPTED, self.FAILED)
+
+
+class Halt(NamedTuple):
+    """Why a scan ended early: it was stopped, or it `has_failed`. The `reason` may be empty."""
+
+    has_failed: bool = False
+    reason: str = ""
+
+
+class BeamWait(NamedTuple):
+    """A wait for beam `since` a Unix time. Once the beam `is_back`, the scan still waits for the optics to warm."""
+
+    since: float
+    is_back: bool = False
+
+
+class Survey(NamedTuple):
+    """The partial frames that open a survey scan, each of which takes `cost` times as long as a whole one."""
+
+    n_done: int
+    n_planned: int
+    cost: float
+
+
+class Repeat(NamedTuple):
+    """A stack's `number` in a time series, from 1, and the Unix time at which the next is due if there is one."""
+
+    number: int
+    n_planned: int
+    next_at: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +73,7 @@ class Status:
     title : str
         What is being measured, such as "fe (simulated)" or a file's name.
     state : {"waiting", "running", "finishing", "finished", "interrupted"}
+        How far the stack and its analysis have come. To tell a person, use `condition`.
     snapshot : Snapshot, optional
     method : str, optional
         How the energies were chosen.
@@ -44,6 +97,21 @@ class Status:
         The references, which are known before the first snapshot.
     region : str, optional
         The name of the stack's place, if its scan has several.
+    halt : Halt, optional
+        Set from the moment that the scan ends early, while its analysis may still be finishing.
+    beam_wait : BeamWait, optional
+    waited_s : float
+        Beamline time spent waiting for beam.
+    retaken_ev : tuple of float
+        The requested energy of each frame that was spoiled or bad, and has been taken again.
+    survey : Survey, optional
+    repeat : Repeat, optional
+    heard_at : float, optional
+        The Unix time of the last news from the scan.
+    patience_s : float
+        How long a silence may last before news is overdue.
+    pixel_um : (float, float), optional
+        The (y, x) pitch of `preview`.
     """
 
     uid: str | None = None
@@ -67,9 +135,46 @@ class Status:
     folder: Path | None = None
     library: Library | None = None
     region: str | None = None
+    halt: Halt | None = None
+    beam_wait: BeamWait | None = None
+    waited_s: float = 0.0
+    retaken_ev: tuple[float, ...] = ()
+    survey: Survey | None = None
+    repeat: Repeat | None = None
+    heard_at: float | None = None
+    patience_s: float = 600.0
+    pixel_um: tuple[float, float] | None = None
+
+    def condition(self, now: float | None = None) -> Condition:
+        """Return how the scan stands at the Unix time `now`. Without one, as for a record, nothing is overdue."""
+        if self.halt:
+            return Condition.FAILED if self.halt.has_failed else Condition.INTERRUPTED
+        next_at = self.repeat.next_at if self.repeat else None
+        is_expecting = self.state == "running" or (self.state == "finished" and next_at is not None)
+        if is_expecting and now is not None and self.heard_at is not None:
+            due_at = self.heard_at if self.state == "running" else max(self.heard_at, next_at or 0.0)
+            if now > due_at + self.patience_s:
+                return Condition.OVERDUE
+        match self.state:
+            case "waiting":
+                return Condition.WAITING
+            case "running" if self.beam_wait:
+                return Condition.NO_BEAM
+            case "running" if self.survey and self.survey.n_done < self.survey.n_planned:
+                return Condition.SURVEYING
+            case "running":
+                return Condition.MEASURING
+            case "finishing":
+                return Condition.ANALYSING
+            case "finished" if self.snapshot is None or not self.snapshot.final or self.snapshot.masked_fraction == 1:
+                return Condition.NO_RESULT
+            case "finished":
+                return Condition.BETWEEN_STACKS if is_expecting and now is not None else Condition.FINISHED
+            case "interrupted":
+                return Condition.INTERRUPTED
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        """Every sentence that the user must see."""
+        """The faults, and the caveats of the maps."""
         caveats = self.snapshot.caveats if self.snapshot else ()
         return (*self.problems, *(caveat.message for caveat in caveats))

@@ -103,13 +103,13 @@ def watch(
             ended.put(status)
 
     with ExitStack() as cleanup, suppress(KeyboardInterrupt):
+        cleanup.enter_context(page(lambda: live.status, showing, lingers=lambda: False))
         if "://" not in showing.catalog and not Path(showing.catalog, "catalog.db").exists():
             say([f"There is no catalog in {showing.catalog} yet; waiting for the first scan."])
             while not Path(showing.catalog, "catalog.db").exists():
                 stop.wait(_POLL_S)
         catalog = cleanup.enter_context(plugin.open_catalog(showing.catalog, create=False))
         cleanup.enter_context(live).subscribe(hear)
-        cleanup.enter_context(page(lambda: live.status, showing, linger=False))
         cleanup.enter_context(show_progress(lambda: live.status))
         say([f"Watching {catalog.name}."])
 

@@ -1,9 +1,11 @@
 """What every analysing command does around its work: the page, the closing words and the exit code."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -11,6 +13,7 @@ import beamline_plugin as plugin
 from beamline_analysis import components, data, formats
 from beamline_analysis.data import BeamlineError, InputError
 
+from ..status import Halt
 from ._options import Showing
 
 
@@ -29,21 +32,50 @@ def check_out(folder: Path) -> None:
         raise InputError(f"--out is {folder}, but {nearest} is not a folder that can be written to; choose another")
 
 
+class StoppedError(BeamlineError):
+    """The user stopped the scan."""
+
+
 @contextmanager
-def page(get_status: Callable[[], "plugin.Status"], showing: Showing, linger: bool = True) -> Iterator[None]:
-    """Serve the page, if it was asked for, while the block runs and then until Ctrl-C."""
+def page(
+    get_status: Callable[[], "plugin.Status"], showing: Showing, lingers: Callable[[], bool] = lambda: True
+) -> Iterator[None]:
+    """Serve the page, if it was asked for, while the block runs and then, if it `lingers`, until Ctrl-C.
+
+    It stays after a fault too, since whoever looks at it in the morning must learn of that.
+    """
     if showing.serve is None:
         yield
         return
     from ..views.page import serve
 
-    with serve(get_status, showing.serve, showing.host) as served:
+    last: list[plugin.Status] = []
+    with serve(lambda: last[0] if last else get_status(), showing.serve, showing.host) as served:
         say([f"Live page: {served.url}"])
-        yield
-        if linger:
-            with suppress(KeyboardInterrupt):
-                say([f"The page stays at {served.url} until Ctrl-C."])
-                threading.Event().wait()
+        try:
+            yield
+        except (BeamlineError, OSError) as error:
+            if not lingers():
+                raise
+            last.append(_ended_by(error, get_status()))
+            print(f"Error: {error}", file=sys.stderr, flush=True)
+            _linger(served.url)
+            raise SystemExit(1) from error
+        if lingers():
+            _linger(served.url)
+
+
+def _linger(url: str) -> None:
+    with suppress(KeyboardInterrupt):
+        say([f"The page stays at {url} until Ctrl-C."])
+        threading.Event().wait()
+
+
+def _ended_by(error: Exception, status: "plugin.Status") -> "plugin.Status":
+    """Add what the command knows and the documents do not, as of a fault before a run or between two."""
+    if status.state == "finished" and not (status.repeat and status.repeat.next_at):
+        return replace(status, problems=(*status.problems, str(error)))
+    return replace(status, halt=Halt(not isinstance(error, StoppedError), str(error)))
 
 
 def conclude(status: "plugin.Status", showing: Showing) -> None:

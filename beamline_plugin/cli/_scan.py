@@ -16,7 +16,7 @@ from beamline_analysis.data import BeamlineError, InputError
 
 from ._options import Fitting, Showing
 from ._planning import Planning, cost_lines, on_the_frames
-from ._present import check_out, conclude, page, say
+from ._present import StoppedError, check_out, conclude, page, say
 from ._sources import BeamlineChoice
 from ._stopping import Stopping
 
@@ -33,7 +33,7 @@ def scan(
     showing: Showing,
 ) -> None:
     """Scan at the energies that matter, with live phase maps."""
-    from ..views.terminal import show_progress
+    from ..views.terminal import print_summary, show_progress
     from . import _preflight as preflight
 
     with Stopping() as stopping, ExitStack() as cleanup:
@@ -86,18 +86,23 @@ def scan(
             library, options, out=showing.out, catalog=catalog, inputs=inputs, channels=channels, notes=notes
         )
         cleanup.enter_context(live)
-        md = {**live.md, **source.to_md(), "title": beamline.name}
+        pace = replace(cost.pace, speed=(sim and sim.clock.speed) or 1.0)
+        md = {**live.md, **source.to_md(), **pace.to_start(), "title": beamline.name}
         if stored is None:
             plan = partial(planning.plan, beamline, selection, live, md)
         else:
             devices = beamline.detectors, beamline.mono
             plan = partial(plans.resume_stack, *devices, progress, live, setup=beamline.setup, md=md)
-        with page(lambda: live.status, showing):
-            with show_progress(lambda: live.status):
-                _run(plan, catalog, live, stopping)
+        with page(lambda: live.status, showing, stopping.lingers):
+            try:
+                with show_progress(lambda: live.status):
+                    _run(plan, catalog, live, stopping)
+            except BeamlineError:
+                if live.status.uid:
+                    print_summary(live.status)
+                raise
             conclude(live.status, showing)
             say(_truth_lines(live.status, sim))
-            stopping.saved()
 
 
 def _run(plan: Callable[[], Any], catalog: "plugin.Catalog", live: "plugin.LiveAnalysis", stopping: Stopping) -> None:
@@ -135,9 +140,10 @@ def _run(plan: Callable[[], Any], catalog: "plugin.Catalog", live: "plugin.LiveA
     except (RunEngineInterrupted, BeamlineError, FailedStatus, OSError) as error:
         live.close()
         reason = error.__cause__ if isinstance(error, FailedStatus) and error.__cause__ else error
-        cause = "the scan was stopped" if isinstance(error, RunEngineInterrupted) else str(reason)
+        is_stopped = isinstance(error, RunEngineInterrupted)
+        cause = "the scan was stopped" if is_stopped else str(reason)
         notes = [note for failure in failures for note in getattr(failure, "__notes__", ())]
-        raise BeamlineError(with_hint("; ".join([cause, *notes]))) from error
+        raise (StoppedError if is_stopped else BeamlineError)(with_hint("; ".join([cause, *notes]))) from error
     live.close()
     catalog.writer.flush()
 

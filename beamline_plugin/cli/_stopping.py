@@ -33,6 +33,7 @@ class Stopping(AbstractContextManager["Stopping"]):
         self._engine: Any = None
         self._parting: Callable[[], str] | None = None
         self._last: float | None = None
+        self._must_end = self._is_lingering = False
 
     def __enter__(self) -> Self:
         self._before = handle_signals(self._on_signal)
@@ -47,7 +48,7 @@ class Stopping(AbstractContextManager["Stopping"]):
 
     @contextmanager
     def running(self, engine: Any, parting: Callable[[], str]) -> Iterator[None]:
-        """Guard a RunEngine while the block runs it, and the saving of its data after that, until `saved`."""
+        """Guard a RunEngine while the block runs it, and the saving of its data after that, until `lingers`."""
         thread = threading.Thread(target=self._pause, args=(engine,), name="beamline-stopping", daemon=True)
         self._engine, self._parting = engine, parting
         thread.start()
@@ -57,15 +58,18 @@ class Stopping(AbstractContextManager["Stopping"]):
             self._engine = None
             self._requests.put(None)
 
-    def saved(self) -> None:
-        """Let the next signal interrupt again. If one came meanwhile, end now, so that no page lingers."""
-        if self._last is not None:
-            raise SystemExit
-        self._parting = None
+    def lingers(self) -> bool:
+        """Once the data is saved, return whether the page may stay: unless the process itself was asked to end."""
+        self._parting, self._is_lingering = None, not self._must_end
+        return self._is_lingering
 
     def _on_signal(self, number: int, _: object) -> None:
         """Take no lock: this runs between any two steps of the main thread, and of itself."""
         last, self._last = self._last, time.monotonic()
+        self._must_end |= number != signal.SIGINT
+        if self._is_lingering:
+            self._is_lingering = False
+            raise KeyboardInterrupt
         if self._engine is not None:
             self._requests.put(number == signal.SIGINT and last is None)
         elif last is None and self._parting is None:

@@ -117,11 +117,12 @@ class ForeignRun:
         if self._flats.unpaired:
             raise InputError(f"image {min(self._flats.unpaired) + 1} has no flat or no dark, and is left out")
 
-    def preview(self) -> tuple[float, Array] | None:
-        """Return the energy and the rows so far of an unfinished image."""
+    def preview(self) -> tuple[float, Array, tuple[float, float] | None] | None:
+        """Return the energy, the rows so far and the pixel size of an unfinished image."""
         if not self._unsent or not self._knows_energy:
             return None
-        return self._energy_ev(self.layout.energy), self._oriented(self._images)[0][self._image_key]
+        images, pixel_um = self._oriented(self._images)
+        return self._energy_ev(self.layout.energy), images[self._image_key], pixel_um
 
     @property
     def _knows_energy(self) -> bool:
@@ -188,7 +189,9 @@ class ForeignRun:
             return images, None
         snake = self.layout.snake
         snake = bool(look_up(self.start, snake)) if isinstance(snake, str) else snake
-        return orient(images, self._x_key, self._y_key, snake)
+        images, pitch = orient(images, self._x_key, self._y_key, snake)
+        um = _UM[self.layout.length_unit]
+        return images, pitch and (pitch[0] * um, pitch[1] * um)
 
     def _frame(self) -> Frame:
         layout, images = self.layout, dict(self._images)
@@ -197,7 +200,7 @@ class ForeignRun:
         if layout.i0_key and (steps := clock_steps(images[layout.i0_key])) is not None:
             images[layout.i0_key] = steps
             self.notes.add(CLOCK.format(layout.i0_key))
-        images, pitch = self._oriented(images)
+        images, pixel_um = self._oriented(images)
         i0 = images.get(layout.i0_key or "")
         return Frame(
             FrameKey(self.start["uid"], layout.stream, self._number),
@@ -206,7 +209,7 @@ class ForeignRun:
             as_image(images[self._image_key]),
             signal=layout.signal,
             i0=float(i0.mean()) if i0 is not None and i0.ndim < 2 else i0,
-            pixel_um=pitch and (pitch[0] * _UM[layout.length_unit], pitch[1] * _UM[layout.length_unit]),
+            pixel_um=pixel_um,
             channels={name: images[key] for name, key in self._channel_keys.items()},
         )
 

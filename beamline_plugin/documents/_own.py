@@ -29,6 +29,7 @@ _FRAME_KEYS = {
     keys.REGION_COLUMNS,
 }
 _PREVIEW_KEYS = {keys.FRAME_NUMBER, keys.REQUESTED_EV, keys.ROW_NUMBER, keys.ROW_VALUES}
+_NEWS_KEYS = {keys.DECISION_STREAM: {keys.DECISION_EV}, keys.BEAM_STREAM: {keys.BEAM_STATE, keys.ELAPSED_S}}
 
 
 class OwnRun:
@@ -67,6 +68,8 @@ class OwnRun:
         """Return the data keys of a stream that frames and previews are made of."""
         if descriptor["name"] == keys.PREVIEW_STREAM:
             return _PREVIEW_KEYS
+        if descriptor["name"] in _NEWS_KEYS:
+            return _NEWS_KEYS[descriptor["name"]]
         if descriptor["name"] not in (keys.FRAME_STREAM, keys.PARTIAL_STREAM):
             return set()
         named = self.metadata
@@ -79,7 +82,7 @@ class OwnRun:
             self._add_row(record.data)
             return
         self._rows = None
-        if not record.data.get(keys.BEAM_OK, 1):
+        if record.stream in _NEWS_KEYS or not record.data.get(keys.BEAM_OK, 1):
             return
         if (uid := record.data.get(keys.IMAGE_RUN)) is None:
             yield self._frame(record)
@@ -94,9 +97,9 @@ class OwnRun:
             raise InputError(f"run {uid[:8]}, which holds one of its images, is missing")
         yield from ()
 
-    def preview(self) -> tuple[float, Array] | None:
-        """Return the energy and the rows so far of an unfinished image."""
-        return self._rows
+    def preview(self) -> tuple[float, Array, tuple[float, float] | None] | None:
+        """Return the energy, the rows so far and the pixel size of an unfinished image."""
+        return self._rows and (*self._rows, self.metadata.pixel_um)
 
     def _add_row(self, data: Document) -> None:
         values, row, shape = np.asarray(data[keys.ROW_VALUES]), int(data[keys.ROW_NUMBER]), self.metadata.shape

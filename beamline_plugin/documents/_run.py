@@ -52,6 +52,7 @@ class Run:
         self.records = Records(images.wanted, files.access)
         self.has_joined = self.has_stopped = False
         self.last_time = self._start_time = start["time"]
+        self.stack.hear(self.last_time)
         self._wait_s = files.wait_s
         self._image: Frame | None = None
         self._next_try, self._has_news, self._has_succeeded, self._has_frames = 0.0, False, False, False
@@ -65,6 +66,8 @@ class Run:
         if self.records.dropped:
             self.stack.report(DROPPED)
         self.last_time = doc.get("time", self.last_time)
+        for stack in self.regions.stacks:
+            stack.hear(self.last_time)
         self.has_stopped, self._has_succeeded = name == "stop", doc.get("exit_status") == "success"
         if isinstance(self.images, ForeignRun):
             self._elapsed_s = self._earlier_s + self.last_time - self._start_time
@@ -79,6 +82,8 @@ class Run:
                     self._has_news = True
                     if ELAPSED_S in record.data:
                         self._elapsed_s = self._earlier_s + float(record.data[ELAPSED_S])
+                    if isinstance(self.images, OwnRun):
+                        self.stack.note(record.stream, record.data, self._elapsed_s)
                     yield from self._counted(self.images.add(record))
                 elif time.monotonic() - records.waiting[0].arrived >= self._wait_s and records.is_overtaken():
                     self._give_up()
@@ -119,6 +124,7 @@ class Run:
         with self._reporting():
             if has_news and (rows := self.images.preview()):
                 self.stack.current_ev, self.stack.preview = rows[0], rows[1].copy()
+                self.stack.pixel_um = rows[2] or self.stack.pixel_um
 
     def _hold_up(self) -> str | None:
         """Say what keeps the frames from coming, once the next frame has begun or some seconds have passed."""

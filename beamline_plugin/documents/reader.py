@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from beamline_analysis.data import InputError
 from beamline_plans.metadata import INNER_KEY, StackMetadata
 
+from ..status import Halt
 from ._foreign import ForeignRun
 from ._own import OwnRun
 from ._places import Regions
@@ -18,6 +19,7 @@ from .state import StackState, Update
 from .wire import Document
 
 History = Callable[[Document], Iterable[tuple[str, Document]]]
+_NO_STOP = {"exit_status": "abort", "reason": "its end was never reported"}
 
 
 class StackReader:
@@ -138,7 +140,7 @@ class StackReader:
             del self._others[uid]
             self._refused.pop(uid, None)
             for scan in [scan for scan in self._scans.values() if scan.stacks[0].within == uid]:
-                yield from self._end(scan, doc["exit_status"] == "success")
+                yield from self._end(scan, doc)
 
     def _start(self, start: Document) -> Iterator[Update]:
         self._others[start["uid"]] = set()  # until it proves readable
@@ -207,17 +209,14 @@ class StackReader:
         scan = self._scans.get(key) or self._ended.get(key)
         if scan is None or not (self._catching_up or metadata.resumes in scan.stacks[0].runs):
             if key in self._scans:
-                yield from self._end(self._scans[key], False)
+                yield from self._end(self._scans[key], _NO_STOP)
             stack = StackState(key, metadata.stack_id, start["time"], title_of(start))
             stack.region, stack.group, scan = region.get("name"), region.get("group"), Regions(stack)
             if metadata.resumes and not self._catching_up:
                 yield from self._catch_up(start, scan)
         for run in self._open_runs(scan):
             yield from self._close(run)  # its process was killed
-        stack, selection = scan.stacks[0], metadata.selection or {}
-        stack.method = selection.get("method")
-        stack.n_full = sum(len(selection.get(name) or ()) for name in ("candidates_ev", "left_out_ev")) or None
-        stack.planned_ev, stack.shape = list(metadata.energies_ev), metadata.shape
+        scan.stacks[0].begin(start, metadata)
         return scan
 
     def _catch_up(self, start: Document, scan: Regions) -> Iterator[Update]:
@@ -266,23 +265,28 @@ class StackReader:
             if is_left:
                 yield from self._end(other)
         if is_over:
-            yield from self._end(scan, succeeded)
+            yield from self._end(scan, stop)
 
     def _close(self, run: Run) -> Iterator[Update]:
         del self._runs[run.uid]
         yield from self._news(run, run.finish())
 
-    def _end(self, scan: Regions, succeeded: bool | None = None) -> Iterator[Update]:
+    def _end(self, scan: Regions, stop: Document | None = None) -> Iterator[Update]:
         """End a scan's stacks. If no stop says how it went, each is finished if it has its planned energies."""
         for run in self._open_runs(scan):
-            succeeded = False
+            stop = stop if stop and stop["exit_status"] != "success" else _NO_STOP
             yield from self._close(run)
         first = scan.stacks[0]
         del self._scans[first.key]
         kept = {key: old for key, old in self._ended.items() if first.group and old.stacks[0].group == first.group}
         self._ended = {**kept, first.key: scan}
         for stack in scan.stacks:
-            is_whole = len(stack.measured_ev) >= len(stack.planned_ev) if succeeded is None else succeeded
+            if stop is None:
+                is_whole = len(stack.measured_ev) >= len(stack.planned_ev)
+            elif stop["exit_status"] == "success":
+                is_whole = not stack.is_short
+            else:
+                is_whole, stack.halt = False, Halt(stop["exit_status"] == "fail", str(stop.get("reason") or ""))
             stack.scan = "finished" if is_whole else "interrupted"
             yield Update(stack, ended=True)
 

@@ -88,7 +88,8 @@ def preview_scene(status: Status) -> Scene | None:
     """Return the image being taken as the large map, for the time before the first snapshot."""
     if status.preview is None:
         return None
-    return Scene(Field(status.preview.shape, None), "Newest image", _tile("", status.preview, limit=MAP_PIXELS).picture)
+    picture = _tile("", status.preview, limit=MAP_PIXELS).picture
+    return Scene(Field(status.preview.shape, status.pixel_um), "Newest image", picture)
 
 
 def newest_tile(status: Status) -> Tile | None:

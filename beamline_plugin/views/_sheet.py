@@ -20,6 +20,7 @@ from beamline_analysis.formats.atomic import replacing
 
 from ..status import Status
 from . import captions
+from .headline import Headline
 
 INK, MUTED, RULE, ALERT, ALERT_FILL = "#1B1F27", "#5D6675", "#D5D9E0", "#8A4B00", "#FFF3DC"
 MARGIN, HEADER, HEADING, LINE = 0.45, 1.15, 0.32, 0.21
@@ -109,23 +110,26 @@ class Sheet:
         bottom = 1 - (box.top + box.height) / self.height
         return self.figure.add_axes((box.left / self.width, bottom, box.width / self.width, box.height / self.height))
 
-    def header(self, status: Status) -> None:
-        """Write the title, the state and the vital figures across the top."""
-        right = self.width - MARGIN
-        for name, value in reversed(captions.figures(status).items()):
-            self.text(right, 0.6, value, 14, ha="right", weight="bold")
+    def header(self, status: Status, news: Headline) -> None:
+        """Write the title and the state across the top, with the vital figures to their right."""
+        right, size = self.width - MARGIN, 14 if len(news.figures) < 8 else 11.5
+        for name, value in reversed(news.figures.items()):
+            self.text(right, 0.6, value, size, ha="right", weight="bold")
             self.text(right, 0.84, name, 9, MUTED, ha="right")
-            right -= max(_length(value, 14, "bold"), _length(name, 9)) + 0.35
-        state = captions.activity(status) + (f"  ·  run {captions.plain(status.uid)}" if status.uid else "")
-        self.title(captions.title(status), state, captions.progress(status) or 0, room=right - MARGIN)
+            right -= max(_length(value, size, "bold"), _length(name, 9)) + 0.02 * size
+        colour = ALERT if news.condition.is_alarming else INK
+        self.title(captions.title(status), "", news.progress or 0, right - MARGIN, colour)
+        self.text(MARGIN, 0.84, news.activity, 10, colour, weight="bold")
+        if status.uid:
+            self.text(MARGIN, 0.26, f"run {captions.plain(status.uid)}", 9, MUTED)
 
-    def title(self, title: str, detail: str, progress: float = 1.0, room: float = math.inf) -> None:
-        """Write two lines at the top left, over a rule that doubles as a progress bar."""
+    def title(self, title: str, detail: str, progress: float = 1.0, room: float = math.inf, color: str = INK) -> None:
+        """Write two lines at the top left, over a rule that doubles as a progress bar of this `color`."""
         self.text(MARGIN, 0.6, title, 17, room=room, weight="bold")
         self.text(MARGIN, 0.84, detail, 9, MUTED, room)
         rule = Box(MARGIN, 0.98, self.width - 2 * MARGIN, 0.03)
         self.rectangle(rule, color=RULE)
-        self.rectangle(rule._replace(width=rule.width * progress), color=INK)
+        self.rectangle(rule._replace(width=rule.width * progress), color=color)
 
     def warnings(self, top: float, lines: Sequence[str]) -> None:
         if lines:

@@ -4,7 +4,7 @@ import numpy as np
 
 from beamline_analysis.data import FITS, Snapshot
 
-from ..status import Status
+from ..status import Condition, Status
 
 _SELECTIONS = {"rfe": "recursive feature elimination", "forest": "random forest", "tree": "decision tree"}
 
@@ -45,18 +45,11 @@ def title(status: Status) -> str:
     return plain(status.title) or ("Waiting for a scan" if status.state == "waiting" else "Energy stack")
 
 
-def activity(status: Status) -> str:
-    """Return what the scan is doing."""
-    if status.state == "running" and status.current_ev is not None:
-        return f"measuring {status.current_ev:.1f} eV"
-    return "final analysis" if status.state == "finishing" else status.state
-
-
 def no_image(status: Status) -> str:
     """Return why there is no image to show."""
     if status.state in ("finished", "interrupted"):
         return "No image was analysed"
-    if status.state == "running" and status.method == "survey":
+    if status.condition() is Condition.SURVEYING:
         return "Surveying a few pixels at every energy; images follow"
     return "Waiting for the first image"
 
@@ -66,47 +59,8 @@ def measured_ev(status: Status) -> tuple[float, ...]:
     return status.measured_ev or (tuple(status.snapshot.energy_ev.tolist()) if status.snapshot else ())
 
 
-def progress(status: Status) -> float | None:
-    """Return the share of the scan that is done, with the rows of the frame under way, or None if unknown."""
-    if status.state in ("finishing", "finished"):
-        return 1.0
-    if not status.n_planned:
-        return None
-    rows = 0.0 if status.preview is None else float(np.isfinite(status.preview[:, 0]).mean()) % 1
-    return min((len(status.measured_ev) + rows) / status.n_planned, 1.0)
-
-
-def figures(status: Status) -> dict[str, str]:
-    """Return the scan's vital figures by name, leaving out those that are unknown."""
-    snapshot, live = status.snapshot, status.state in ("waiting", "running")
-    done = len(measured_ev(status))
-    total = status.n_full if status.state == "finished" else status.n_planned
-    shown = {"energies": f"{done} of {total}" if total else str(done)}
-    if live and status.remaining_s is not None:
-        shown["time left"] = duration(status.remaining_s)
-    elif status.elapsed_s is not None:
-        shown["beam time"] = duration(status.elapsed_s)
-    if status.state != "interrupted":  # What an unfinished scan left out is no saving.
-        if status.saved_s:
-            shown["time saved"] = duration(status.saved_s)
-        if 0 < (dose := _final_dose(status)) < 1:
-            shown["dose saved"] = f"{1 - dose:.0%}"
-    if snapshot and snapshot.options.align and len(snapshot.shift_px) > 1:
-        shown["drift"] = _drift(snapshot)
-    if snapshot and snapshot.change is not None:
-        shown["map changed"] = percent(snapshot.change)
-    return shown
-
-
-def _final_dose(status: Status) -> float:
-    """Return the dose relative to the full scan's, with that of the frames still to come."""
-    if not status.n_full:
-        return 1.0
-    to_come = 0 if status.state != "running" else max((status.n_planned or 0) - len(status.measured_ev), 0)
-    return status.measured_fraction + to_come / status.n_full
-
-
-def _drift(snapshot: Snapshot) -> str:
+def drift(snapshot: Snapshot) -> str:
+    """Return the span of the shifts that registration applied."""
     span = np.ptp(snapshot.shift_px, axis=0)
     if snapshot.pixel_um is None:
         return f"{np.hypot(*span):.1f} px"

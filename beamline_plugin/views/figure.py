@@ -14,12 +14,13 @@ from matplotlib.figure import Figure
 
 from beamline_analysis.data import InputError
 
-from ..status import Status
+from ..status import Condition, Status
 from . import captions
 from ._charts import reference_chart
 from ._drawing import draw_chart, draw_scene, draw_tile
 from ._scene import Scene, compose, newest_tile, preview_scene
-from ._sheet import HEADER, MARGIN, Box, Sheet, band_height, warning_lines
+from ._sheet import HEADER, LINE, MARGIN, Box, Sheet, band_height, warning_lines, wrap
+from .headline import headline, notes
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +28,8 @@ _WIDTH, _HEIGHT, _DPI = 13.0, 7.2, 90
 _POLL_S = 0.1
 # Drawing holds Python's lock, which the scan needs too, so it rests this many times as long as it has worked.
 _REST = 3
+# For the same reason, it is drawn for the passing of time alone only this often.
+_CLOCK_S = 10.0
 
 
 class LiveFigure(AbstractContextManager["LiveFigure"]):
@@ -48,7 +51,7 @@ class LiveFigure(AbstractContextManager["LiveFigure"]):
 
     def __init__(self, get_status: Callable[[], Status]) -> None:
         self._get_status = get_status
-        self._drawn: Status | None = None
+        self._drawn: tuple[Status, Condition, float] | None = None
         self._rested_at = 0.0
         self._failed = False
         self._map: tuple[tuple[int, int], Axes] | None = None
@@ -107,11 +110,12 @@ class LiveFigure(AbstractContextManager["LiveFigure"]):
     def _refresh(self) -> None:
         start = time.monotonic()
         try:
-            status = self._get_status()
-            if status is self._drawn or start < self._rested_at or self._dragging():
+            status, now = self._get_status(), time.time()
+            due = status, status.condition(now), now // _CLOCK_S if status.heard_at else 0.0
+            if due == self._drawn or start < self._rested_at or self._dragging():
                 return
-            self._drawn = status
-            self._present(self._draw(status))
+            self._drawn = due
+            self._present(self._draw(status, now))
         except Exception:
             # An exception that reaches Qt can abort the process, and the scan with it.
             if not self._failed:
@@ -124,15 +128,17 @@ class LiveFigure(AbstractContextManager["LiveFigure"]):
         toolbar = self.figure.canvas.toolbar
         return any(getattr(toolbar, name, None) for name in ("_zoom_info", "_pan_info"))
 
-    def _draw(self, status: Status) -> Sheet:
+    def _draw(self, status: Status, now: float) -> Sheet:
         view = self._map and (self._map[0], self._map[1].axis())
         scene = compose(status.snapshot)
         sheet = Sheet(self.figure, _WIDTH, _HEIGHT)
-        sheet.header(status)
-        warnings = warning_lines(status.warnings, _WIDTH, limit=6)
+        sheet.header(status, news := headline(status, now))
+        footer = wrap([" ".join(notes(status))], _WIDTH - 2 * MARGIN)[:3]
+        sheet.lines(MARGIN, _HEIGHT - 0.1 - LINE * len(footer), footer)
+        warnings = warning_lines(news.warnings, _WIDTH, limit=6)
         sheet.warnings(HEADER, warnings)
         top = HEADER + band_height(warnings)
-        height, right = _HEIGHT - top - 0.2, MARGIN + 7.9
+        height, right = _HEIGHT - top - 0.2 - LINE * len(footer), MARGIN + 7.9
         draw_chart(sheet, Box(right, top, _WIDTH - MARGIN - right, 0.55 * height), reference_chart(status, scene))
         if (shown := scene or preview_scene(status)) is None:
             sheet.heading(Box(MARGIN, top, 7.5, height), captions.no_image(status))

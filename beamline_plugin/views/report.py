@@ -8,6 +8,7 @@ from ._charts import component_chart, mean_chart, reference_chart
 from ._drawing import arrange_map, draw_chart, draw_scene, draw_tile
 from ._scene import Scene, Tile, compose
 from ._sheet import HEADER, LINE, MARGIN, MUTED, RULE, Box, Sheet, band_height, warning_lines, wrap
+from .headline import headline, notes
 
 _WIDTH, _MAIN, _SHORTEST, _LEFT, _GAP = 14.0, 6.3, 5.6, 8.6, 0.2
 _INNER = _WIDTH - 2 * MARGIN
@@ -17,18 +18,19 @@ _FEWEST_IN_A_ROW, _MOST_IN_A_ROW = 4, 8
 def write_report(path: str | Path, status: Status) -> None:
     """Write the maps, spectra, method, warnings and run uid of `status` as a PNG file. Safe on any thread."""
     scene = compose(status.snapshot)
-    warnings = warning_lines(status.warnings, _WIDTH)
-    notes = wrap([captions.method(status), *(status.snapshot.notes if status.snapshot else ())], _INNER)
+    news = headline(status)
+    warnings = warning_lines(news.warnings, _WIDTH)
+    footer = wrap([captions.method(status), *notes(status)], _INNER)
     top = HEADER + band_height(warnings)
     main = Box(MARGIN, top, _LEFT, _MAIN)
     legend = arrange_map(main, scene)[1] if scene else main
     end = max(legend.top + legend.height, top + _SHORTEST)
     tiles = _arrange(scene, end + 0.15) if scene else []
     bottom = max((box.top + box.height for box, _, _ in tiles), default=end) + 0.15
-    height = bottom + 0.12 + LINE * len(notes) + 0.3
+    height = bottom + 0.12 + LINE * len(footer) + 0.3
 
     sheet = Sheet.blank(_WIDTH, height)
-    sheet.header(status)
+    sheet.header(status, news)
     sheet.warnings(HEADER, warnings)
     left = legend.left + legend.width + 0.45
     _draw_charts(sheet, Box(left, top, _WIDTH - MARGIN - left, end - top), status, scene)
@@ -41,7 +43,7 @@ def write_report(path: str | Path, status: Status) -> None:
                 sheet.text(box.left, box.top - 0.1, subject, 11, weight="bold")
             draw_tile(sheet, box, tile, scene.field.aspect)
     sheet.rectangle(Box(MARGIN, bottom, _INNER, 0.01), color=RULE)
-    sheet.lines(MARGIN, bottom + 0.12, notes, MUTED)
+    sheet.lines(MARGIN, bottom + 0.12, footer, MUTED)
     sheet.save(path)
 
 

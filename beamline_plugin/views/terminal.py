@@ -2,6 +2,7 @@
 
 import re
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -13,10 +14,11 @@ from rich.text import Text
 
 from beamline_analysis.data import PhaseMaps
 
-from ..status import Status
+from ..status import Condition, Status
 from . import captions
 from ._colours import OTHER
 from ._scene import phase_keys
+from .headline import Headline, headline, notes
 
 _REFRESH_S = 0.2
 _LISTED_PHASES = 12
@@ -26,7 +28,8 @@ _LISTED_PHASES = 12
 def show_progress(get_status: Callable[[], Status], console: Console | None = None) -> Iterator[None]:
     """Show a progress bar while the block runs, and print each warning once, when it appears.
 
-    Where the output is not a terminal, such as in a log file, a line is printed as frames finish instead.
+    Where the output is not a terminal, such as in a log file, a line is printed instead as frames finish and as
+    the state changes.
     """
     live = Live(console=console or Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False)
     done = threading.Event()
@@ -43,31 +46,36 @@ def show_progress(get_status: Callable[[], Status], console: Console | None = No
 def print_summary(status: Status, console: Console | None = None) -> None:
     """Print the vital figures, the table of phase shares, the notes, and every warning that still stands."""
     console = console or Console()
-    snapshot = status.snapshot
-    console.print(Text.assemble((captions.title(status), "bold"), f": {status.state}"))
-    console.print(Text(_figures(status)), soft_wrap=True)
+    snapshot, news = status.snapshot, headline(status)
+    console.print(Text.assemble((captions.title(status), "bold"), ": ", _activity(news)))
+    console.print(Text(_figures(news)), soft_wrap=True)
     if snapshot and snapshot.lcf:
         console.print("", _shares(snapshot.lcf), "", sep="")
-    for note in filter(None, (captions.method(status), *(snapshot.notes if snapshot else ()))):
+    for note in filter(None, (captions.method(status), *notes(status))):
         console.print(Text(captions.plain(note), "dim"), soft_wrap=True)
-    for warning in status.warnings:
+    for warning in news.warnings:
         _warn(console, warning)
 
 
 def _follow(get_status: Callable[[], Status], live: Live, done: threading.Event) -> None:
     said: set[str] = set()
-    n_logged = 0
+    logged: object = (Condition.WAITING, 0, None)
+    notice = ""
     while not done.wait(_REFRESH_S):
         status = get_status()
+        news = headline(status, time.time())
+        # The summary tells how a scan ended. Any other trouble is told each time that it comes.
+        if notice != (notice := news.notice) and news.condition in (Condition.NO_BEAM, Condition.OVERDUE):
+            _warn(live.console, f"{news.activity}. {notice}")
         for warning in _news(status):
             # A warning whose figures are revised with each frame is still the same warning.
             if (gist := re.sub(r"\b\d[\d.,]*", "", warning)) not in said:
                 said.add(gist)
                 _warn(live.console, warning)
         if live.console.is_terminal:
-            live.update(_bar(status), refresh=True)
-        elif n_logged != (n_logged := len(status.measured_ev)):
-            live.console.print(Text(_figures(status)), soft_wrap=True)
+            live.update(_bar(status, news), refresh=True)
+        elif logged != (logged := (news.condition, len(status.measured_ev), status.survey)):
+            live.console.print(Text(f"{news.activity}: {_figures(news)}"), soft_wrap=True)
 
 
 def _news(status: Status) -> list[str]:
@@ -86,21 +94,25 @@ def _warn(console: Console, warning: str) -> None:
     console.print(Text.assemble(("Warning: ", "bold yellow"), captions.plain(warning)), soft_wrap=True)
 
 
-def _figures(status: Status) -> str:
-    return ", ".join(f"{name} {value}" for name, value in captions.figures(status).items())
+def _figures(news: Headline) -> str:
+    return ", ".join(f"{name} {value}" for name, value in news.figures.items())
 
 
-def _bar(status: Status) -> RenderableType:
-    share = captions.progress(status)
+def _activity(news: Headline) -> Text:
+    return Text(news.activity, "bold yellow" if news.condition.is_alarming else "")
+
+
+def _bar(status: Status, news: Headline) -> RenderableType:
+    share, colour = news.progress, "yellow" if news.condition.is_alarming else "cyan"
     line = Table.grid(padding=(0, 2))
     line.add_row(
         Text(captions.shorten(captions.title(status), 24), "bold"),
-        ProgressBar(total=None if share is None else 1, completed=share or 0, width=28, complete_style="cyan"),
-        Text(captions.activity(status)),
+        ProgressBar(None if share is None else 1, share or 0, 28, complete_style=colour, finished_style=colour),
+        _activity(news),
     )
     both = Table.grid()
     both.add_row(line)
-    both.add_row(Text(_figures(status), "dim"))
+    both.add_row(Text(_figures(news), "dim"))
     return both
 
 

@@ -7,11 +7,10 @@ from math import prod
 
 from numpy.typing import ArrayLike
 
-from beamline_analysis.data import Region
-
 from ._loop.frames import Chosen, as_energies
 from ._setup import Beamline
-from .imaging.shot import Fields, survey_grid
+from .imaging.shot import survey_grid
+from .metadata import Pace
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,8 @@ class DryRun:
         and neither `Fields` nor `Timing` says how long that takes.
     dose : float
         The pixel readings taken, as a share of the full scan's.
+    pace : Pace
+        Put its `to_start()` in the plan's `md`, and the first estimate of the time left includes the overheads.
     """
 
     energy_ev: tuple[float, ...]
@@ -36,6 +37,7 @@ class DryRun:
     time_s: float
     full_time_s: float
     dose: float
+    pace: Pace
 
     @property
     def saved_s(self) -> float:
@@ -68,19 +70,16 @@ def dry_run(
     surveyed_ev = full_ev if survey else []
     beamline.setup.check_limits(beamline.mono, [*surveyed_ev, *energy_ev])
 
-    time_s = _moves_s(beamline, [*surveyed_ev, *energy_ev]) + len(energy_ev) * _frame_s(beamline, fields, None)
+    setup, timing, path_ev = beamline.setup, beamline.timing, [*surveyed_ev, *energy_ev]
+    moves_s, frame_s = _moves_s(beamline, path_ev), setup.frame_s(fields, timing, None)
+    time_s = moves_s + len(energy_ev) * frame_s
     dose = len(energy_ev) / len(full_ev)
     if region and fields.shape:
-        time_s += len(full_ev) * _frame_s(beamline, fields, region)
+        time_s += len(full_ev) * setup.frame_s(fields, timing, region)
         dose += prod(map(len, region)) / prod(fields.shape)
-    full_time_s = _moves_s(beamline, full_ev) + len(full_ev) * _frame_s(beamline, fields, None)
-    return DryRun(tuple(energy_ev), len(full_ev), time_s, full_time_s, dose)
-
-
-def _frame_s(beamline: Beamline, fields: Fields, region: Region | None) -> float:
-    setup, timing = beamline.setup, beamline.timing
-    shutter_s = 2 * timing.shutter_s if setup.shutter else 0.0
-    return setup.stub.duration_s(fields, timing, region) + shutter_s + timing.other_s
+    full_time_s = _moves_s(beamline, full_ev) + len(full_ev) * frame_s
+    pace = setup.pace(fields, timing, region, moves_s / len(path_ev))
+    return DryRun(tuple(energy_ev), len(full_ev), time_s, full_time_s, dose, pace)
 
 
 def _moves_s(beamline: Beamline, energy_ev: Sequence[float]) -> float:

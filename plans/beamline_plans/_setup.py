@@ -3,18 +3,20 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from inspect import iscoroutinefunction
+from math import isfinite
 from typing import Any, Literal, get_args
 
 from bluesky.protocols import Movable, Readable
 from bluesky.utils import MsgGenerator, get_hinted_fields
 
-from beamline_analysis.data import InputError, Signal
+from beamline_analysis.data import InputError, Region, Signal
 
 from ._steps.beam import BeamCheck, Shutter
 from ._steps.clock import Clock, WallClock
 from ._steps.moves import check_limits, energy_axis, name_of
 from .imaging._cameras import Camera, OwnPlan
 from .imaging.shot import Fields, Hook, ImageStub, Timing
+from .metadata import Pace
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,17 @@ class Setup:
     def stops_ev(self, from_ev: float, to_ev: float) -> list[float]:
         """Return the energies that the monochromator stops at, on its way between two."""
         return [to_ev - self.backlash_ev, to_ev] if self.backlash_ev and to_ev < from_ev else [to_ev]
+
+    def pace(self, fields: Fields, timing: Timing, region: Region | None, move_s: float = 0.0) -> Pace:
+        """Return how long a whole frame and one of `region` should take, if each move of the energy takes `move_s`."""
+        whole_s, partial_s = (self.frame_s(fields, timing, part) + move_s for part in (None, region))
+        speed = float(getattr(self.clock, "speed", None) or 1.0)
+        return Pace(whole_s, partial_s if region else 0.0, speed) if isfinite(whole_s) else Pace(speed=speed)
+
+    def frame_s(self, fields: Fields, timing: Timing, region: Region | None) -> float:
+        """Return the time of one frame once the energy is set, or NaN if it is not known."""
+        shutter_s = 2 * timing.shutter_s if self.shutter else 0.0
+        return float(self.stub.duration_s(fields, timing, region) + shutter_s + timing.other_s)
 
     def check_limits(self, mono: Movable[float], energies_ev: Sequence[float]) -> None:
         """Raise InputError if a scan of these energies would take a motor past its limits."""

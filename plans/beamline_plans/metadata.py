@@ -22,6 +22,7 @@ SAME_ENERGY = 2e-5
 START_KEY = "energy_stack"
 INNER_KEY = "energy_stack_frame"
 SERIES_KEY = "series"
+PACE_KEY = "energy_stack_pace"
 
 # One event per frame. A partial frame holds only the rows and columns in its event.
 FRAME_STREAM = "primary"
@@ -30,6 +31,9 @@ PARTIAL_STREAM = "survey"
 PREVIEW_STREAM = "preview"
 # One event per choice of an adaptive plan.
 DECISION_STREAM = "decisions"
+# One event when a wait for beam begins, changes or ends, and a sign of life every BEAM_REPORT_S in between.
+BEAM_STREAM = "beam_waits"
+BEAM_REPORT_S = 60.0
 
 # Data keys that the plans add to frame events.
 FRAME_NUMBER = "frame_number"  # the frame's place in the stack, from 0 in each stream; a retake repeats it
@@ -48,6 +52,10 @@ ROW_VALUES = "row_values"
 # Data keys of decision events, which also hold FRAME_NUMBER.
 DECISION_EV = "decision_ev"  # 0 for a decision to stop
 DECISION_REASON = "decision_reason"
+
+# The data key of beam events, which also hold ELAPSED_S.
+BEAM_STATE = "beam_state"
+BeamState = Literal["lost", "recovering", "ready"]
 
 
 @dataclass(frozen=True)
@@ -159,6 +167,32 @@ class Series:
             return cls(**start[SERIES_KEY])
         except (KeyError, TypeError):
             return None
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How long a run's frames should take, so that the time left is known before the first has ended.
+
+    Attributes
+    ----------
+    frame_s, partial_s : float
+        Beamline time for a whole frame and for one of a survey, or 0 if it is not known.
+    speed : float
+        How many times faster than the clock on the wall beamline time passes, as in a simulator.
+    """
+
+    frame_s: float = 0.0
+    partial_s: float = 0.0
+    speed: float = 1.0
+
+    def to_start(self) -> dict[str, Any]:
+        """Return the entry for a start document."""
+        return {PACE_KEY: asdict(self)}
+
+    @classmethod
+    def from_start(cls, start: Mapping[str, Any]) -> Self:
+        """Read a start document, which need not have the entry."""
+        return cls(**start.get(PACE_KEY, {}))
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from skimage.color import rgb2lab
 
-from beamline_plugin.views import captions
 from beamline_plugin.views._charts import component_chart, place_chart, reference_chart
 from beamline_plugin.views._colours import OTHER, PALETTE, assign_colours
 from beamline_plugin.views._images import Field, shrink, thin
 from beamline_plugin.views._scene import MAP_PIXELS, compose
+from beamline_plugin.views.headline import headline
 from support.statuses import PLANNED_EV, make_snapshot, make_status
 
 # Machado, Oliveira and Fernandes (2009), at full severity, on linear RGB.
@@ -178,7 +178,7 @@ def test_a_place_is_named_by_what_it_holds():
 
 def test_figures_count_the_dose_still_to_come_and_no_saving_after_an_abort():
     status = make_status(make_snapshot(n_frames=4))
-    assert captions.figures(status) == {
+    assert headline(status).figures == {
         "energies": "4 of 16",
         "time left": "2 h 00 min",
         "time saved": "10 h 40 min",
@@ -186,4 +186,4 @@ def test_figures_count_the_dose_still_to_come_and_no_saving_after_an_abort():
         "drift": "500 nm",
         "map changed": "2.0%",
     }
-    assert not {"time left", "time saved", "dose saved"} & set(captions.figures(replace(status, state="interrupted")))
+    assert not {"time left", "time saved", "dose saved"} & set(headline(replace(status, state="interrupted")).figures)

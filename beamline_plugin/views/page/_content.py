@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from .. import captions
 from .._charts import Chart, component_chart, reference_chart
 from .._colours import PALETTE
 from .._scene import Scene, Tile, compose, newest_tile, preview_scene
+from ..headline import headline, notes
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -36,6 +38,8 @@ class Content:
     references: Chart
     components: Chart | None
     html: dict[str, str]
+    faults: tuple[str, ...] = ()
+    title: str = ""
 
 
 class Studio:
@@ -44,10 +48,15 @@ class Studio:
     def __init__(self, get_status: Callable[[], Status]) -> None:
         self._get_status = get_status
         self._made: dict[str, tuple[tuple[object, ...], Any]] = {}
+        self._second = 0
 
     def content(self) -> Content:
+        """Return the page as of this second. It is new every second, which tells a browser that the link holds."""
         status = self._get_status()
-        return self._once("content", lambda: self._try(status), status)
+        if (second := int(time.time())) != self._second:
+            self._second = second
+        pictures = self._once("pictures", lambda: self._try(status), status)
+        return self._once("content", lambda: _with_news(pictures, status), pictures, self._second)
 
     def _try(self, status: Status) -> Content:
         """Say so when the maps cannot be drawn: a page that stood still would pass for a scan that did."""
@@ -55,8 +64,8 @@ class Studio:
             return self._render(status)
         except Exception as error:
             logger.exception("The live page could not be drawn; the scan goes on.")
-            problems = (*status.warnings, f"The maps could not be drawn: {error}")
-            return self._render(replace(status, snapshot=None, preview=None, problems=problems))
+            bare = self._render(replace(status, snapshot=None, preview=None))
+            return replace(bare, faults=(f"The maps could not be drawn: {error}",))
 
     def _once(self, name: str, make: Callable[[], T], *sources: object) -> T:
         """Make a part again only when one of its sources is another object."""
@@ -77,9 +86,6 @@ class Studio:
         components = self._once("components", lambda: component_chart(snapshot), snapshot)
         shown = scene or preview_scene(status)
         html = {
-            "header": FRAGMENTS.header(status),
-            "warnings": FRAGMENTS.warnings(status),
-            "footer": FRAGMENTS.footer(status),
             "layout": FRAGMENTS.layout(shown, len(tiles), _columns(len(tiles), scene.field.aspect) if scene else 1),
             "map-title": FRAGMENTS.map_title(shown, status),
             "legend": FRAGMENTS.legend(shown),
@@ -89,6 +95,18 @@ class Studio:
         for index in range(MAX_TILES):
             html[f"tile-{index}"] = FRAGMENTS.tile(tiles[index]) if index < len(tiles) else ""
         return Content(status, shown, tiles, references, components, html)
+
+
+def _with_news(content: Content, status: Status) -> Content:
+    """Add the words that change with the time."""
+    news = headline(status, time.time())
+    html = {
+        "header": FRAGMENTS.header(status, news),
+        "warnings": FRAGMENTS.warnings((*news.warnings, *content.faults)),
+        "footer": FRAGMENTS.footer(status, notes(status)),
+    }
+    title = f"{captions.title(status)}: {news.condition.replace('-', ' ')}"
+    return replace(content, html={**content.html, **html}, title=title)
 
 
 def _columns(n_tiles: int, aspect: float) -> int:

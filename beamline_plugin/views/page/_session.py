@@ -10,8 +10,8 @@ from bokeh.document import Document
 
 from beamline_analysis.data import Snapshot
 
-from .. import captions
 from .._charts import Chart, mean_chart, place_chart
+from .._images import Field
 from ._content import FRAGMENTS, MAX_TILES, TEMPLATES, Content, Studio
 from ._panels import ChartPanel, MapPanel
 
@@ -30,6 +30,7 @@ class Session:
         self._sent = 0
         self._content: Content | None = None
         self._html: dict[str, str] = {}
+        self._field: Field | None = None
         self._place: tuple[slice, slice] | None = None
         self._plotted: tuple[Snapshot | None, tuple[slice, slice] | None] = (None, None)
         self._reading: asyncio.Future[Chart] | None = None
@@ -41,6 +42,7 @@ class Session:
         self._tiles = [MapPanel(f"tile{index}", self._ranges, self._outline) for index in range(MAX_TILES)]
         self._charts = {name: ChartPanel(name) for name in ("references", "spectrum", "components")}
         self._board = models.ColumnDataSource(name="board")
+        self._touch = models.ColumnDataSource(name="touch")  # Its tags are where a finger tapped, or none to reset.
         with document.models.freeze():  # Otherwise each new root has Bokeh walk every model again.
             self._assemble()
         self._update()
@@ -55,8 +57,9 @@ class Session:
             panel.plot.on_event(events.DoubleTap, self._unpick)
             panel.plot.js_on_event(events.DoubleTap, reset)
             document.add_root(panel.plot)
-        for root in (*(chart.plot for chart in self._charts.values()), self._board):
+        for root in (*(chart.plot for chart in self._charts.values()), self._board, self._touch):
             document.add_root(root)
+        self._touch.on_change("tags", self._on_touch)
 
         paste = models.CustomJS(args={"board": self._board}, code="window.paste(board)")
         self._board.js_on_change("data", paste)
@@ -72,10 +75,17 @@ class Session:
 
     def _update(self) -> None:
         content = self._studio.content()
+        if content.scene and content.scene.field != self._field:  # A pick and a zoom belong to one field of view.
+            self._field = content.scene.field
+            self._unpick()
+            for span in self._ranges:
+                span.update(start=0, end=1)
         spectrum = self._read_spectrum(content.status.snapshot)
         html = {**content.html, "spectrum-title": FRAGMENTS.chart_title(spectrum), "scale": self._scale_bar(content)}
+        html["pick"] = FRAGMENTS.pick(self._place is not None and spectrum is not None)
         if content is self._content and spectrum is self._spectrum and html == self._html:
             return
+        changed = {name: str(text) for name, text in html.items() if name == "header" or text != self._html.get(name)}
         self._content, self._spectrum, self._html = content, spectrum, html
         self._map.show(content.scene.picture if content.scene else None)
         for index, panel in enumerate(self._tiles):
@@ -83,9 +93,9 @@ class Session:
         self._charts["references"].show(content.references)
         self._charts["spectrum"].show(spectrum)
         self._charts["components"].show(content.components)
-        self._document.title = f"{captions.title(content.status)}: {content.status.state}"
+        self._document.title = content.title
         self._sent += 1
-        self._board.data = {"id": list(html), "html": list(map(str, html.values())), "number": [self._sent] * len(html)}
+        self._board.data = {"id": list(changed), "html": list(changed.values()), "number": [self._sent] * len(changed)}
 
     def _read_spectrum(self, snapshot: Snapshot | None) -> Chart | None:
         """Return the newest spectrum. That of a place is read from every image, so the maps don't wait for it."""
@@ -115,6 +125,12 @@ class Session:
         if event.final and (box := event.geometry)["type"] == "rect":
             self._pick([box["x0"], box["x1"]], [box["y0"], box["y1"]])
 
+    def _on_touch(self, attr: str, old: Any, new: Any) -> None:
+        if new:
+            self._pick([new[0]] * 2, [new[1]] * 2)
+        else:
+            self._unpick()
+
     def _pick(self, xs: Sequence[float], ys: Sequence[float]) -> None:
         if self._content and self._content.scene:
             height, width = self._content.scene.field.shape
@@ -123,7 +139,8 @@ class Session:
             self._outline.data = _outline(edges)
 
     def _unpick(self) -> None:
-        self._place, self._outline.data = None, _outline([])
+        self._place, self._reading, self._outline.data = None, None, _outline([])
+        self._plotted = (None, None)
 
 
 def _pixels(ends: Sequence[float], size: int) -> slice:

@@ -51,7 +51,7 @@ class Acquisition:
         self._uid = ""
         self._began = 0.0
         self._offset_um = np.zeros(2)
-        self._beam_was_lost = False
+        self._beam_was_lost = self._is_waiting = False
         self._exposing: tuple[Shot, float] | None = None  # with its energy's read-back
 
     def run(self, loop: Callable[[], MsgGenerator[Any]], md: Mapping[str, Any]) -> MsgGenerator[str]:
@@ -133,8 +133,10 @@ class Acquisition:
         setup = self.setup
         yield from self._safety.give_back()  # A pause could not wait for it.
         if setup.beam is not None:
-            yield from setup.beam.wait(setup.clock, was_lost=self._beam_was_lost)
+            yield from setup.beam.wait(setup.clock, was_lost=self._beam_was_lost, tell=self._tell_beam)
             self._beam_was_lost = False
+            if self._is_waiting:  # also after a pause that cut the wait short
+                yield from self._tell_beam("ready")
         yield from self._move_energy(shot.energy_ev)
         for hook in setup.before_image:
             yield from self._hook(hook, shot)
@@ -150,6 +152,12 @@ class Acquisition:
                 yield from self._store(shot, image, readback_ev, stored)
             raise
         yield from self._store(shot, image, readback_ev, stored)
+
+    def _tell_beam(self, state: keys.BeamState) -> MsgGenerator[None]:
+        self._is_waiting = True
+        elapsed_s = float(self.setup.clock.now() - self._began)
+        yield from self.events.emit(keys.BEAM_STREAM, {keys.BEAM_STATE: state, keys.ELAPSED_S: elapsed_s})
+        self._is_waiting = state != "ready"
 
     def _after_failure(self, error: Exception) -> MsgGenerator[None]:
         """Make the beamline safe, and then store the rows that a raster had finished, as a spoiled frame."""

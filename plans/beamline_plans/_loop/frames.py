@@ -15,7 +15,7 @@ from beamline_analysis.data import Advisor, Floats, InputError, Request, Signal
 from .. import metadata as keys
 from .._setup import Setup
 from .._steps.moves import name_of
-from ..imaging.shot import Fields, survey_grid
+from ..imaging.shot import Fields, Timing, survey_grid
 from ..sums import name_images
 from .acquisition import Acquisition
 from .advice import Choice, decide, spread
@@ -139,7 +139,8 @@ def run_stack(
         "energies": planned_ev,
         "image": type(setup.stub).__name__,
     }
-    return (yield from run.run(loop, {"plan_name": name, "plan_args": arguments, **(md or {})}))
+    pace = setup.pace(fields, Timing(), opening[0].region).to_start()
+    return (yield from run.run(loop, {"plan_name": name, "plan_args": arguments, **pace, **(md or {})}))
 
 
 def _first_free(taken_ev: Mapping[int, float]) -> int:

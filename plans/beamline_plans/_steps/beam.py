@@ -10,6 +10,7 @@ import bluesky.plan_stubs as bps
 from bluesky.protocols import Movable, Readable
 from bluesky.utils import MsgGenerator
 
+from ..metadata import BEAM_REPORT_S, BeamState
 from .clock import Clock
 from .moves import ScanError, is_out_of_reach, name_of
 
@@ -72,9 +73,12 @@ class BeamCheck:
                 raise
             return False
 
-    def wait(self, clock: Clock, *, was_lost: bool) -> MsgGenerator[None]:
-        """Wait for beam, and if it was lost, until it has been back for `recover_s`."""
-        began = clock.now()
+    def wait(
+        self, clock: Clock, *, was_lost: bool, tell: Callable[[BeamState], MsgGenerator[None]] | None = None
+    ) -> MsgGenerator[None]:
+        """Wait for beam, and if it was lost, until it has been back for `recover_s`. `tell` hears how that goes."""
+        began = told_at = clock.now()
+        told = None
         ready = began + (self.recover_s if was_lost else 0.0)
         while not (on := (yield from self.is_on())) or clock.now() < ready:
             if not on and not was_lost:
@@ -87,6 +91,10 @@ class BeamCheck:
                     f"{name_of(self.signal)} did not stay above {self.minimum:g} in {self.max_wait_s:g} s of "
                     "waiting; resume the scan when the beam is back"
                 )
+            state: BeamState = "recovering" if on else "lost"
+            if tell and (state != told or clock.now() - told_at >= BEAM_REPORT_S):
+                told, told_at = state, clock.now()
+                yield from tell(state)
             yield from clock.sleep(self.poll_s)
             if not on:
                 ready = clock.now() + self.recover_s
