@@ -145,15 +145,19 @@ class Status:
     patience_s: float = 600.0
     pixel_um: tuple[float, float] | None = None
 
+    @property
+    def expects_news(self) -> bool:
+        """Whether the scan is under way, or the next stack of its series is still to come."""
+        is_between = self.state == "finished" and self.repeat is not None and self.repeat.next_at is not None
+        return self.halt is None and (self.state == "running" or is_between)
+
     def condition(self, now: float | None = None) -> Condition:
         """Return how the scan stands at the Unix time `now`. Without one, as for a record, nothing is overdue."""
         if self.halt:
             return Condition.FAILED if self.halt.has_failed else Condition.INTERRUPTED
-        next_at = self.repeat.next_at if self.repeat else None
-        is_expecting = self.state == "running" or (self.state == "finished" and next_at is not None)
-        if is_expecting and now is not None and self.heard_at is not None:
-            due_at = self.heard_at if self.state == "running" else max(self.heard_at, next_at or 0.0)
-            if now > due_at + self.patience_s:
+        if self.expects_news and now is not None and self.heard_at is not None:
+            next_at = self.repeat.next_at if self.repeat and self.state == "finished" else None
+            if now > max(self.heard_at, next_at or 0.0) + self.patience_s:
                 return Condition.OVERDUE
         match self.state:
             case "waiting":
@@ -169,7 +173,7 @@ class Status:
             case "finished" if self.snapshot is None or not self.snapshot.final or self.snapshot.masked_fraction == 1:
                 return Condition.NO_RESULT
             case "finished":
-                return Condition.BETWEEN_STACKS if is_expecting and now is not None else Condition.FINISHED
+                return Condition.BETWEEN_STACKS if self.expects_news and now is not None else Condition.FINISHED
             case "interrupted":
                 return Condition.INTERRUPTED
 

@@ -57,7 +57,7 @@ def page(
         except (BeamlineError, OSError) as error:
             if not lingers():
                 raise
-            last.append(_ended_by(error, get_status()))
+            last.append(ended_by(error, get_status()))
             print(f"Error: {error}", file=sys.stderr, flush=True)
             _linger(served.url)
             raise SystemExit(1) from error
@@ -71,9 +71,9 @@ def _linger(url: str) -> None:
         threading.Event().wait()
 
 
-def _ended_by(error: Exception, status: "plugin.Status") -> "plugin.Status":
+def ended_by(error: Exception, status: "plugin.Status") -> "plugin.Status":
     """Add what the command knows and the documents do not, as of a fault before a run or between two."""
-    if status.state == "finished" and not (status.repeat and status.repeat.next_at):
+    if status.state == "finished" and not status.expects_news:
         return replace(status, problems=(*status.problems, str(error)))
     return replace(status, halt=Halt(not isinstance(error, StoppedError), str(error)))
 

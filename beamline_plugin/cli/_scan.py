@@ -16,7 +16,7 @@ from beamline_analysis.data import BeamlineError, InputError
 
 from ._options import Fitting, Showing
 from ._planning import Planning, cost_lines, on_the_frames
-from ._present import StoppedError, check_out, conclude, page, say
+from ._present import StoppedError, check_out, conclude, ended_by, page, say
 from ._sources import BeamlineChoice
 from ._stopping import Stopping
 
@@ -97,9 +97,9 @@ def scan(
             try:
                 with show_progress(lambda: live.status):
                     _run(plan, catalog, live, stopping)
-            except BeamlineError:
-                if live.status.uid:
-                    print_summary(live.status)
+            except BeamlineError as error:
+                if (status := live.status).uid:
+                    print_summary(status if status.halt else ended_by(error, status))
                 raise
             conclude(live.status, showing)
             say(_truth_lines(live.status, sim))

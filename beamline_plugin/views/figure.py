@@ -111,7 +111,7 @@ class LiveFigure(AbstractContextManager["LiveFigure"]):
         start = time.monotonic()
         try:
             status, now = self._get_status(), time.time()
-            due = status, status.condition(now), now // _CLOCK_S if status.heard_at else 0.0
+            due = status, status.condition(now), now // _CLOCK_S if status.expects_news and status.heard_at else 0.0
             if due == self._drawn or start < self._rested_at or self._dragging():
                 return
             self._drawn = due

@@ -88,7 +88,8 @@ def _words(status: Status, condition: Condition, now: float) -> tuple[str, str]:
             wait_s = (status.repeat.next_at or now) - now
             return f"next stack in {duration(wait_s)}" if wait_s > 0 else "next stack is due", ""
         case Condition.FINISHED:
-            return "finished", ""
+            repeat = status.repeat if status.expects_news else None
+            return f"stack {repeat.number} of {repeat.n_planned} finished" if repeat else "finished", ""
         case Condition.NO_RESULT:
             return "no result", "The scan has ended, but its analysis gave no final map."
         case Condition.INTERRUPTED:
@@ -151,7 +152,10 @@ def _figures(status: Status, condition: Condition, now: float | None) -> dict[st
     if snapshot and snapshot.change is not None:
         shown["map changed"] = captions.percent(snapshot.change)
     if now is not None and status.heard_at is not None:
-        shown["last news"] = f"{duration(now - status.heard_at)} ago"
+        if status.expects_news:
+            shown["last news"] = f"{duration(now - status.heard_at)} ago"
+        else:
+            shown["ended"] = _time_of_day(status.heard_at, now)
     return shown
 
 

@@ -66,7 +66,7 @@ def _follow(get_status: Callable[[], Status], live: Live, done: threading.Event)
         news = headline(status, time.time())
         # The summary tells how a scan ended. Any other trouble is told each time that it comes.
         if notice != (notice := news.notice) and news.condition in (Condition.NO_BEAM, Condition.OVERDUE):
-            _warn(live.console, f"{news.activity}. {notice}")
+            _warn(live.console, f"{notice} Now: {news.activity}.")
         for warning in _news(status):
             # A warning whose figures are revised with each frame is still the same warning.
             if (gist := re.sub(r"\b\d[\d.,]*", "", warning)) not in said:

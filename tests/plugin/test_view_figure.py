@@ -22,9 +22,9 @@ status, drawn = Status(), []
 sys.modules[LiveFigure.__module__]._REST = 0
 
 class Watched(LiveFigure):
-    def _draw(self, status):
+    def _draw(self, status, now):
         drawn.append((status, threading.current_thread().name))
-        return super()._draw(status)
+        return super()._draw(status, now)
 
 def plan():
     global status
