@@ -33,7 +33,7 @@ def run() -> Iterator[Row]:
 
 def _listing_and_watching(catalog: Catalog) -> Iterator[Row]:
     requests: list[object] = []
-    catalog.runs.context.http_client.event_hooks["request"].append(requests.append)
+    catalog.runs.context.http_client.event_hooks["request"].append(lambda request: requests.append(None))
 
     def cost(work: str, function: Callable[[], object]) -> Row:
         function()

@@ -69,7 +69,7 @@ class RunWriter:
         elif name == "stream_datum":
             self._files[self._stream_of[doc["descriptor"]]].add(self._resources[doc["stream_resource"]], doc)
         elif name == "descriptor":
-            self._bluesky(name, doc)
+            self._bluesky(name, _with_numeric_shapes(doc))
             stream = self._stream_of[doc["uid"]] = doc["name"]
             if stream not in self._rows:
                 node = self._place.run[stream].base
@@ -82,10 +82,24 @@ class RunWriter:
 
     def _finish(self) -> None:
         self.flush(is_last=True)
-        if self._has_subscribers:  # tell those on a server's websockets, at the cost of a request for each node
-            for part in (*self._rows.values(), *self._files.values()):
-                for node in part.nodes.values():  # type: ignore[attr-defined]
-                    node.close_stream()
+        if not self._has_subscribers:
+            return
+        # Tell those on a server's websockets. An older server with no streaming set up answers with an error and drops
+        # the connection, so this is not `close_stream`, which would retry and then fail the run.
+        parts: list[Rows | Files] = [*self._rows.values(), *self._files.values()]
+        for node in (node for part in parts for node in part.nodes.values()):
+            url = node.uri.replace("/metadata/", "/stream/close/", 1)
+            if node.context.http_client.delete(url, headers={"Connection": "close"}).is_error:
+                break
+
+
+def _with_numeric_shapes(descriptor: Document) -> Document:
+    """Write an inline array's unknown size as -1, since older writers do sums with the sizes."""
+    keys = {
+        key: about if "external" in about else {**about, "shape": [-1 if n is None else n for n in about["shape"]]}
+        for key, about in descriptor["data_keys"].items()
+    }
+    return {**descriptor, "data_keys": keys}
 
 
 class _SigningContainer:

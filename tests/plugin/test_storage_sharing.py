@@ -129,7 +129,7 @@ def test_a_watcher_gets_each_document_once_from_an_open_run_and_from_one_that_co
     assert seen == expected
 
 
-@pytest.mark.filterwarnings("ignore::zarr.errors.UnstableSpecificationWarning")  # about text in Zarr
+@pytest.mark.filterwarnings("ignore:.*Zarr (V3|format 3) specification")  # about text in Zarr
 def test_a_wide_baseline_lists_of_text_and_ragged_rows_open_in_tiled(catalog, monkeypatch):
     monkeypatch.setattr("beamline_plugin.storage._rows._MAX_COLUMNS", 8)
     wide = {f"motor_{number}": float(number) for number in range(5)}
