@@ -5,16 +5,14 @@ import tempfile
 import threading
 from collections import deque
 from collections.abc import Mapping
-from typing import IO, Generic, NamedTuple, TypeVar
-
-T = TypeVar("T")
+from typing import IO, NamedTuple
 
 
 class _OnDisk(NamedTuple):
     offset: int
 
 
-class Backlog(Generic[T]):
+class Backlog[T]:
     """First in, first out, from any thread. Its file has no name, so only this process can write what it unpickles."""
 
     def __init__(self, budget_bytes: int) -> None:

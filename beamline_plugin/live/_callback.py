@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from ..storage import Catalog
 
 logger = logging.getLogger(__name__)
-T = TypeVar("T")
 
 INBOX_BYTES = 256 << 20
 _COPY_BYTES = 1 << 20  # a larger array would take the RunEngine too long to copy
@@ -197,7 +196,7 @@ class LiveAnalysis(AbstractContextManager["LiveAnalysis"]):
         self._inbox.put(task)
         self._reading.wake()
 
-    def _ask(self, question: Callable[[StackAnalysis], T]) -> Future[T]:
+    def _ask[T](self, question: Callable[[StackAnalysis], T]) -> Future[T]:
         future: Future[T] = Future()
         self._in_turn(
             lambda: self._solving.answer(self._newest or StackAnalysis(self._settings, self._common), question, future)

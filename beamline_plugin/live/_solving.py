@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
-from typing import TypeVar
 
 from beamline_analysis.data import Frame
 
@@ -14,8 +13,6 @@ from ..status import Status
 from ._backlog import Backlog, size_of
 from ._board import Board
 from ._stack_analysis import StackAnalysis
-
-T = TypeVar("T")
 
 BACKLOG_BYTES = 128 << 20
 # Under a flood of frames the maps still move on this often.
@@ -50,7 +47,7 @@ class Solving:
     def release(self, analysis: StackAnalysis) -> None:
         self._then(analysis.close)
 
-    def answer(self, analysis: StackAnalysis, question: Callable[[StackAnalysis], T], future: Future[T]) -> None:
+    def answer[T](self, analysis: StackAnalysis, question: Callable[[StackAnalysis], T], future: Future[T]) -> None:
         self._then(partial(self._answer, analysis, question, future))
 
     def _then(self, task: Callable[[], object]) -> None:
@@ -83,7 +80,7 @@ class Solving:
         analysis.finish(ended)
         self._board.post_end(analysis, finishing, ended)
 
-    def _answer(self, analysis: StackAnalysis, question: Callable[[StackAnalysis], T], future: Future[T]) -> None:
+    def _answer[T](self, analysis: StackAnalysis, question: Callable[[StackAnalysis], T], future: Future[T]) -> None:
         if analysis in self._stale:
             self._solve(analysis)
         if future.set_running_or_notify_cancel():

@@ -73,7 +73,7 @@ def _block_sums(image: Array, limit: int) -> Floats:
 
 def thin(labels: Array, limit: int) -> Array:
     """Keep one label from each block that `shrink` would average, since labels have no mean."""
-    return labels[np.ix_(*(np.arange(0, size, math.ceil(size / limit)) for size in labels.shape))]
+    return labels[tuple(slice(None, None, math.ceil(size / limit)) for size in labels.shape)].copy()
 
 
 def bounds(image: Floats) -> tuple[float, float]:

@@ -100,7 +100,7 @@ class PhaseMaps:
     def shares(self) -> dict[str, float]:
         """Return the share of the pixels with signal that each phase dominates."""
         counts = np.bincount(self.dominant[self.dominant >= 0], minlength=len(self.phases))
-        return dict(zip(self.phases, (counts / max(counts.sum(), 1)).tolist(), strict=True))
+        return dict(zip(self.phases, (counts / max(int(counts.sum()), 1)).tolist(), strict=True))
 
     def named(self) -> dict[str, Map]:
         """Return the maps by their paths."""

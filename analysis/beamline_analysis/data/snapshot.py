@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 import numpy as np
 
@@ -12,8 +11,6 @@ from .library import Library
 from .maps import Map
 from .options import AnalysisOptions, Signal
 from .results import Caveat, CompletedStack, ComponentMaps, PhaseMaps
-
-Model = TypeVar("Model")
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +80,7 @@ class Snapshot:
         parts = (part.named() for part in (self.lcf, self.nnma, self.completed) if part)
         return {path: named for part in (*parts, self.more_maps) for path, named in part.items()}
 
-    def model(self, kind: type[Model]) -> Model | None:
+    def model[Model](self, kind: type[Model]) -> Model | None:
         """Return the model of this class, if a stage learned one."""
         return next((model for model in self.models if isinstance(model, kind)), None)
 

@@ -36,7 +36,7 @@ class PooledFit(Fit):
     ) -> tuple[PhaseModel, PhaseJob] | None:
         if (chi_square := made.maps["chi_square"]).size <= SUBSET_PIXELS:
             return None
-        spare = max(job.covered.sum() - 3, 1)
+        spare = max(int(job.covered.sum()) - 3, 1)
         pixels = np.flatnonzero(chi_square > 1 + (5 * np.sqrt(2 * spare) + 12) / spare)
         pixels = np.setdiff1d(pixels, subset_pixels(chi_square.shape), assume_unique=True)
         worst = pixels[np.argsort(-chi_square.ravel()[pixels], kind="stable")[: _MAX_SUSPECTS // 2]]

@@ -70,7 +70,7 @@ def pixel_rules(model: PhaseModel, energy_ev: Floats, weight: Floats, noise_scal
         n_background=1 + model.slope,
         noise_scale=noise_scale,
         least_thickness=0.0,
-        vaguest=_VAGUE / (np.sum(distinct.mean(axis=0) ** 2) + 1e-100),
+        vaguest=_VAGUE / (float(np.sum(distinct.mean(axis=0) ** 2)) + 1e-100),
         rarity=np.log(abundance.max() / abundance) if findings else None,
         spread=np.sqrt(abundance.clip(_LEAST_ABUNDANCE)),
         error_gram=scale**2 * response @ model.references.error(energy_ev, model.offset_ev) @ response.T,

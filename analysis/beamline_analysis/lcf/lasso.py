@@ -64,7 +64,7 @@ def fit_lasso(energy_ev: Floats, references: Floats, data: Floats) -> Floats:
     shape, data = data.shape[1:], data.reshape(len(data), -1)
     weights = np.full((len(references), data.shape[1]), np.nan)
     for normaliser, frames, pixels in normalisers(energy_ev, references, data):
-        spectra, jumps = normaliser.apply(data[np.ix_(frames, pixels)])
+        spectra, jumps = normaliser.apply(data[:, pixels][frames])
         edge = jumps > 0
         coefficients = lasso_coefficients(normaliser.references, spectra[:, edge])
         weights[:, pixels] = 0

@@ -136,9 +136,10 @@ def _fill(energy_ev: Floats, references: Floats, data: Floats) -> tuple[Floats, 
     for start in range(0, data.shape[1], _BLOCK):
         block, block_height = spectra[:, start : start + _BLOCK], height[start : start + _BLOCK]
         for normaliser, frames, pixels in normalisers(energy_ev, references, block):
-            known = block[np.ix_(frames, pixels)]
+            known = block[:, pixels][frames]
             # The cut-off keeps differences between similar references from amplifying the noise.
-            block[np.ix_(~frames, pixels)] = basis[~frames] @ np.linalg.pinv(basis[frames], 0.01) @ known
+            masked = np.flatnonzero(~frames)
+            block[masked[:, None], pixels] = basis[masked] @ np.linalg.pinv(basis[frames], 0.01) @ known
             block_height[pixels] = normaliser.has_edge(known) * (whole.rise @ block[:, pixels]).clip(0)
     return spectra, height
 

@@ -99,7 +99,8 @@ class References:
 
     def shows_slope(self, energy_ev: Floats, offset_ev: float) -> bool:
         """Return whether these energies reach far enough past the edge to tell it from a sloping background."""
-        return len(energy_ev) >= _FRAMES_FOR_SLOPE and energy_ev.max() - offset_ev > self._past_ev + 10 * self.step_ev
+        beyond_ev = float(energy_ev.max(initial=-np.inf)) - offset_ev - self._past_ev
+        return len(energy_ev) >= _FRAMES_FOR_SLOPE and beyond_ev > 10 * self.step_ev
 
     def ramp(self, energy_ev: Floats) -> Floats:
         """Return a line that rises by one in 100 steps."""

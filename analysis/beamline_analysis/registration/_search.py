@@ -57,7 +57,7 @@ def _saturate(image: Floats) -> Floats:
     """Clip and normalise, so that one bright grain does not outvote the rest."""
     limit = 2 * np.linalg.norm(image) / image.size**0.5
     clipped = np.clip(image, -limit, limit)
-    return np.asarray(clipped / max(np.linalg.norm(clipped), np.float32(1e-12)))
+    return np.asarray(clipped / max(float(np.linalg.norm(clipped)), 1e-12))
 
 
 def _vertex(values: Floats, peak: int) -> float:

@@ -10,15 +10,11 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from itertools import pairwise
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.core import entrypoints
 from threadpoolctl import ThreadpoolController
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-Item = TypeVar("Item")
-Value = TypeVar("Value")
 
 THREAD_NAME = "beamline-compute"
 _THREADS: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]  # the usable cores, unless set
@@ -28,7 +24,7 @@ _THREADS: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]  # 
 entrypoints.init_all()
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile `function`: cached on disk, free of the GIL, and free to reorder sums while NaN keeps its meaning."""
     fastmath = {"contract", "reassoc", "nsz", "arcp"}
     compiled = numba.njit(function, nogil=True, error_model="numpy", fastmath=fastmath)
@@ -49,7 +45,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_start_pool)  # a child inherits the pool without its threads
 
 
-def map_threads(function: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
+def map_threads[Item, Value](function: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
     """Apply `function` to each item on all cores. A call from inside such a function runs serially."""
     items = list(items)
     if len(items) < 2 or threading.current_thread().name.startswith(THREAD_NAME):
@@ -57,7 +53,7 @@ def map_threads(function: Callable[[Item], Value], items: Iterable[Item]) -> lis
     return list(_pool.map(function, items))
 
 
-def map_ranges(function: Callable[[int, int], Value], size: int, grain: int = 4096) -> list[Value]:
+def map_ranges[Value](function: Callable[[int, int], Value], size: int, grain: int = 4096) -> list[Value]:
     """Call `function(start, stop)` on all cores, over pieces of `range(size)` no smaller than `grain`."""
     pieces = max(1, min(2 * _THREADS, size // grain))
     edges = [size * piece // pieces for piece in range(pieces + 1)]
@@ -65,7 +61,7 @@ def map_ranges(function: Callable[[int, int], Value], size: int, grain: int = 40
 
 
 @contextmanager
-def alongside(function: Callable[..., Value], *arguments: object) -> Iterator[Future[Value]]:
+def alongside[Value](function: Callable[..., Value], *arguments: object) -> Iterator[Future[Value]]:
     """Call `function` on another core while the block runs, and wait for it however the block ends."""
     future = _pool.submit(function, *arguments)
     try:
@@ -74,6 +70,6 @@ def alongside(function: Callable[..., Value], *arguments: object) -> Iterator[Fu
         wait([future])
 
 
-def serial_blas(function: Function) -> Function:
+def serial_blas[Function: Callable[..., Any]](function: Function) -> Function:
     """Hold BLAS to one thread while `function` runs. Its idle threads spin, and would starve the kernels."""
     return cast(Function, ThreadpoolController().wrap(limits=1, user_api="blas")(function))

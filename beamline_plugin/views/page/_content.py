@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
@@ -18,7 +18,6 @@ from .._scene import Scene, Tile, compose, newest_tile, preview_scene
 from ..headline import headline, notes
 
 logger = logging.getLogger(__name__)
-T = TypeVar("T")
 
 # The phases, the NNMA components, and some room for other maps and the newest image.
 MAX_TILES = 2 * len(PALETTE) + 6
@@ -67,7 +66,7 @@ class Studio:
             bare = self._render(replace(status, snapshot=None, preview=None))
             return replace(bare, faults=(f"The maps could not be drawn: {error}",))
 
-    def _once(self, name: str, make: Callable[[], T], *sources: object) -> T:
+    def _once[T](self, name: str, make: Callable[[], T], *sources: object) -> T:
         """Make a part again only when one of its sources is another object."""
         if name not in self._made or any(a is not b for a, b in zip(sources, self._made[name][0], strict=True)):
             self._made[name] = sources, make()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from time import monotonic
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import bluesky.plan_stubs as bps
 import numpy as np
@@ -13,12 +13,10 @@ from bluesky.utils import MsgGenerator
 
 from beamline_analysis.data import Advice, Advisor, Request
 
-T = TypeVar("T")
-
 _SAME_EV = 1e-3
 
 
-def ask(question: Callable[[], Future[T]], timeout_s: float) -> MsgGenerator[T | str]:
+def ask[T](question: Callable[[], Future[T]], timeout_s: float) -> MsgGenerator[T | str]:
     """Wait for a worker's answer without blocking the RunEngine. Return it, or the reason that there is none."""
     try:
         future = question()
@@ -34,7 +32,7 @@ def ask(question: Callable[[], Future[T]], timeout_s: float) -> MsgGenerator[T |
     return future.result()
 
 
-async def _until_done(future: Future[T], timeout_s: float) -> None:
+async def _until_done[T](future: Future[T], timeout_s: float) -> None:
     # Not wrap_future, through which a pause would cancel the worker's future.
     loop, done = asyncio.get_running_loop(), asyncio.Event()
 

@@ -5,12 +5,10 @@ image. So we forbid the replay, and start the step that was cut again from its b
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import bluesky.plan_stubs as bps
 from bluesky.utils import Msg, MsgGenerator, NoReplayAllowed, RunEngineControlException
-
-T = TypeVar("T")
 
 
 class Cut(RunEngineControlException):
@@ -49,7 +47,7 @@ class Interruptions:
     def resume(self) -> None:
         """Do nothing: the step notices by the count."""
 
-    def watch(self, plan: MsgGenerator[T]) -> MsgGenerator[T]:
+    def watch[T](self, plan: MsgGenerator[T]) -> MsgGenerator[T]:
         """Run a plan with the replay forbidden."""
         self._watching = True
         try:

@@ -1,13 +1,11 @@
 """Lending the stack's staged detectors to a hook, such as an alignment scan, that stages them itself."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import bluesky.plan_stubs as bps
 import bluesky.preprocessors as bpp
 from bluesky.utils import Msg, MsgGenerator, root_ancestor
-
-T = TypeVar("T")
 
 
 class Staging:
@@ -16,7 +14,7 @@ class Staging:
     def __init__(self, detectors: Sequence[Any]) -> None:
         self._is_staged = {root_ancestor(detector): False for detector in detectors}
 
-    def around(self, plan: MsgGenerator[T]) -> MsgGenerator[T]:
+    def around[T](self, plan: MsgGenerator[T]) -> MsgGenerator[T]:
         """Stage, run a plan and unstage, noting what the plan does to the detectors meanwhile."""
 
         def note(message: Msg) -> Msg:
@@ -26,7 +24,7 @@ class Staging:
 
         return (yield from bpp.msg_mutator(bpp.stage_wrapper(plan, list(self._is_staged)), note))  # type: ignore[no-any-return]
 
-    def lend(self, hook: MsgGenerator[T]) -> MsgGenerator[T]:
+    def lend[T](self, hook: MsgGenerator[T]) -> MsgGenerator[T]:
         """Run a hook, and unstage a detector just before the hook stages it."""
 
         def restage(message: Msg) -> MsgGenerator[Any]:

@@ -126,7 +126,7 @@ def _edge_fit(args: dict[str, Any], energy_ev: Floats, saved_by: str) -> EdgeFit
     # Larch stores the post-edge curve's degree and Athena its number of terms, which was 3 before it could be chosen.
     degree = int(float(args.get("bkg_nnorm", 3))) - (saved_by != "larch")
     post1, post2 = sorted((post1, post2))
-    if saved_by == "ifeffit" and min(post2, energy_ev.max() - edge_ev) - post1 <= 100:
+    if saved_by == "ifeffit" and min(post2, float(energy_ev.max()) - edge_ev) - post1 <= 100:
         degree = min(degree, 1)  # Ifeffit fits no parabola to so short a range.
     return EdgeFit(
         edge_ev,
