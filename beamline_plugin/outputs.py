@@ -4,7 +4,8 @@ import itertools
 import tempfile
 import time
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -40,16 +41,29 @@ def write_outputs(status: Status, folder: str | Path, inputs: Iterable[str | Pat
     from .views.report import write_report
 
     folder, snapshot = Path(folder), _snapshot(status)
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".writing-", dir=folder) as name:
-        scratch = Path(name)
+    with writing(folder, _NAMES) as scratch:
         formats.write_result(scratch / RESULT, snapshot, uid=status.uid, inputs=tuple(inputs))
         (scratch / SUMMARY).write_bytes(orjson.dumps(summarise(status), option=orjson.OPT_INDENT_2) + b"\n")
         write_report(scratch / REPORT, status)
         if snapshot.nnma and snapshot.nnma.model and snapshot.nnma.model.count:
             write_component_count(scratch / COMPONENTS, snapshot.nnma.model.count)
-        _set_aside(folder)
-        return [(scratch / name).rename(folder / name) for name in _NAMES if (scratch / name).exists()]
+    return [folder / name for name in _NAMES if (folder / name).exists()]
+
+
+@contextmanager
+def writing(folder: Path, names: Sequence[str], keep_earlier: bool = True) -> Iterator[Path]:
+    """Give a scratch folder, whose files of these names move into `folder` once all are whole.
+
+    With `keep_earlier`, the files of those names that were there move to a folder in `earlier/`.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".writing-", dir=folder) as place:
+        yield (scratch := Path(place))
+        if keep_earlier:
+            _set_aside(folder, names)
+        for name in names:
+            if (scratch / name).exists():
+                (scratch / name).replace(folder / name)
 
 
 def summarise(status: Status) -> dict[str, Any]:
@@ -110,13 +124,13 @@ def _snapshot(status: Status) -> Snapshot:
     return status.snapshot
 
 
-def _set_aside(folder: Path) -> None:
-    if not (paths := [folder / name for name in _NAMES if (folder / name).exists()]):
+def _set_aside(folder: Path, names: Sequence[str]) -> None:
+    if not (paths := [folder / name for name in names if (folder / name).exists()]):
         return
-    try:
-        label = str(uuid.UUID(orjson.loads((folder / SUMMARY).read_bytes())["uid"]))
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):  # a file's result has no uid
-        label = time.strftime("%Y-%m-%dT%H-%M-%S", time.localtime(paths[0].stat().st_mtime))
+    label = time.strftime("%Y-%m-%dT%H-%M-%S", time.localtime(paths[0].stat().st_mtime))
+    if SUMMARY in names:
+        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):  # a file's result has no uid
+            label = str(uuid.UUID(orjson.loads((folder / SUMMARY).read_bytes())["uid"]))
     place = unused(folder / EARLIER / label)
     place.mkdir(parents=True)
     for path in paths:

@@ -2,9 +2,11 @@ from .results._exports import EXPORT_KINDS as EXPORT_KINDS
 from .results._exports import export as export
 from .results._result import read_result as read_result
 from .results._result import write_result as write_result
+from .results._tables import write_table as write_table
 from .spectra._energies import read_energies as read_energies
 from .spectra._energies import write_energies as write_energies
 from .spectra._libraries import read_library as read_library
+from .spectra._writers import write_csv as write_csv
 from .stacks._i0 import read_i0 as read_i0
 from .stacks._open import open_stack as open_stack
 from .stacks._open import read_channel as read_channel

@@ -17,9 +17,14 @@ _USUAL = {"K": {*range(5, 84)} - {10}, "L3": {20, *range(22, 31)}, "M5": set()}
 _HANDICAP_EV = 14  # Of an unusual edge. Nitrogen's first peak is 12 eV below its listed edge, and on scandium's.
 
 
+def as_text(name: str) -> str:
+    """Return a name on one line, with an apostrophe if a spreadsheet would run it as a formula."""
+    return re.sub(f"^(?={FORMULA})", "'", " ".join(name.split()))
+
+
 def write_csv(path: Path, energy_ev: Floats, spectra: Mapping[str, Floats]) -> None:
-    """Write a column for each spectrum. A name that a spreadsheet would run as a formula gets an apostrophe."""
-    names = [re.sub(f"^(?={FORMULA})", "'", " ".join(name.split())) for name in spectra]
+    """Write the energy and a column for each (energy,) spectrum, as `read_library` reads them."""
+    names = map(as_text, spectra)
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as file:
         # Quoted, so that a spreadsheet that splits at semicolons starts no cell inside a name.
         csv.writer(file, quoting=csv.QUOTE_ALL).writerow(["energy (eV)", *names])
