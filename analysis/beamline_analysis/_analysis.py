@@ -12,6 +12,7 @@ from .engine.stage import Stage
 from .engine.store import FrameStore
 from .lcf.fit import fit_named
 from .lcf.stage import PhaseStage
+from .measure.stage import EdgeStage, PairStage
 from .selection.adaptive import next_energy
 from .survey import SurveyModel
 from .survey.stage import SurveyStage
@@ -23,7 +24,7 @@ class Analysis(AbstractContextManager["Analysis"]):
     Parameters
     ----------
     library : Library, optional
-        Without one there is NNMA alone.
+        Without one there are NNMA and the edge maps.
     options : AnalysisOptions, optional
     runner : Runner, optional
         Where the final pass runs its blocks, such as on a Dask cluster.
@@ -42,7 +43,13 @@ class Analysis(AbstractContextManager["Analysis"]):
         phases: list[Stage] = [PhaseStage(library, options)] if library else []
         if library and not fit_named(options.fit).corrects:
             options = replace(options, response=0.0, gains=False)
-        stages = [*phases, ComponentStage(library, options), SurveyStage()]
+        stages = [
+            *phases,
+            ComponentStage(library, options),
+            SurveyStage(),
+            EdgeStage(library, options),
+            PairStage(options),
+        ]
         self.store, self._runner = store or FrameStore(), runner
         self._pipeline = Pipeline(self.store, stages, library, options)
 

@@ -120,6 +120,12 @@ class Fitting:
     gains: Annotated[
         bool | None, Option("--gains/--no-gains", help="Allow for a flickering gain.  [default: gains]")
     ] = None
+    edge_maps: Annotated[
+        bool | None, Option("--edge-maps/--no-edge-maps", help="Map the edge, white line and jump.  [default: on]")
+    ] = None
+    compare_ev: Annotated[
+        tuple[float, float] | None, Option("--compare", metavar="EV EV", help="Map their difference and ratio.")
+    ] = None
     mpis_position: Annotated[float | None, Option(metavar="WEIGHT", help="Let MPIS use pixel position too.")] = None
     components: Annotated[
         int | None, Option(metavar="S", help="NNMA components; 0 for no NNMA.  [default: from the data]")

@@ -14,7 +14,7 @@ from beamline_analysis.data import InputError
 
 from ._options import DEFAULT_ENERGIES, Choosing
 
-Method = Literal["rfe", "forest", "tree", "linear", "random", "uniform", "optimal", "adaptive", "survey"]
+Method = Literal["rfe", "forest", "tree", "linear", "random", "uniform", "optimal", "edge", "adaptive", "survey"]
 
 
 @dataclass(frozen=True, kw_only=True)

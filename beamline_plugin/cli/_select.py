@@ -27,7 +27,7 @@ def select(
     references: Annotated[list[Path], Argument(help="Files or folders of reference spectra.")],
     *,
     method: Annotated[
-        Literal["rfe", "forest", "tree", "linear", "random", "uniform", "optimal"] | None,
+        Literal["rfe", "forest", "tree", "linear", "random", "uniform", "optimal", "edge"] | None,
         Option(help="[default: rfe, or optimal for a target error]"),
     ] = None,
     choosing: Choosing,
@@ -50,11 +50,13 @@ def select(
     out: Annotated[Path | None, Option(metavar="FILE", help="Write the energies, one a line or as .npy.")] = None,
     unit: Annotated[Literal["eV", "keV"], Option(case_sensitive=False, help="Of the written energies.")] = "eV",
 ) -> None:
-    """Choose the energies that best tell the references apart."""
+    """Choose the energies that best tell the references apart, or that best place their edge."""
     from ..outputs import unused
 
     if sum(value is not None for value in (choosing.n_energies, target_error, energies)) > 1:
         raise InputError("--n-energies, --target-error and --energies each fix the number of energies; give one")
+    if method == "edge" and (target_error is not None or advice or plot):
+        raise InputError("--target-error, --advice and --plot judge a phase map; with --method edge give --n-energies")
     for path in filter(None, (out, plot)):
         if path.exists() and any(path.samefile(read) for read in (*references, choosing.candidates) if read):
             raise InputError(f"{path} is read by this command, and would be overwritten; write to another file")
@@ -79,7 +81,11 @@ def select(
 
     say(library.notes)
     say(_energy_lines(chosen, ranks))
-    say(_prediction_lines(selection.predict_error(library, chosen.energy_ev, how["noise"])))
+    if method == "edge":
+        error_ev = selection.predict_edge_error(library, chosen.energy_ev, how["noise"])
+        say([f"Predicted error of a pixel's edge position, at {choosing.counts:g} counts: {error_ev:.2f} eV"])
+    else:
+        say(_prediction_lines(selection.predict_error(library, chosen.energy_ev, how["noise"])))
     say(_advice_lines(counts) if counts else ())
     say(chosen.warnings, "Warning: ")
     if out:

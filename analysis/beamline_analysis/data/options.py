@@ -68,6 +68,10 @@ class AnalysisOptions:
     nnma_start : {"clusters", "references", "random"}
         Where the final NNMA starts from.
     seed : int
+    edge_maps : bool
+        Whether to map the edge position, white line and edge jump.
+    compare_ev : (float, float), optional
+        Map the first of these energies less the second, and over it. A stack of two energies always is.
     """
 
     signal: Signal | None = None
@@ -87,6 +91,8 @@ class AnalysisOptions:
     response: float | None = None
     gains: bool = True
     priors: Priors = field(default_factory=Priors)
+    edge_maps: bool = True
+    compare_ev: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
         choices = {
@@ -105,6 +111,10 @@ class AnalysisOptions:
         for name, (low, high) in {"offset_ev": (-1000, 1000), "blur_ev": (-10, 10), "response": (0, 0.9)}.items():
             if not low <= ((value := getattr(self, name)) or 0) <= high:
                 raise InputError(f"{name} is {value}; give a number from {low} to {high}")
+        if self.compare_ev is not None:
+            object.__setattr__(self, "compare_ev", pair := tuple(map(float, self.compare_ev)))
+            if len(pair) != 2 or pair[0] == pair[1] or not all(0 < energy < float("inf") for energy in pair):
+                raise InputError(f"compare_ev is {pair}; give two different energies in eV")
 
     def to_json(self) -> dict[str, Any]:
         """Return the options as plain values, for run metadata."""

@@ -41,7 +41,8 @@ class Curve:
         onset = min((edge.onset_ev - edge.middle_ev) / edge.step_ev, -_PRE_EDGE)
         grid = np.arange(max(-_BELOW, x.min()), min(_ABOVE, x.max()), _FINE)
         before = np.linspace(min(x.min(), onset - _PRE_EDGE), onset, _WINDOW_POINTS)
-        after = np.linspace(min(_POST_EDGE, 0.8 * x.max()), x.max(), _WINDOW_POINTS)
+        # The first oscillations are the strongest, so a long scan leaves them out.
+        after = np.linspace(np.clip(_POST_EDGE, x.max() / 3, 0.8 * x.max()), x.max(), _WINDOW_POINTS)
         filled = _interpolation(np.concatenate([grid, before, after]), x, typical, edge, onset, library)
         on_grid, on_before, on_after = np.split(filled, [len(grid), len(grid) + len(before)])
         base = np.polynomial.polynomial.polyfit(before, on_before, 1)

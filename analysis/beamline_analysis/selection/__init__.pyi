@@ -1,4 +1,5 @@
 from ._design import predict_error as predict_error
+from ._edge import predict_edge_error as predict_edge_error
 from ._predictions import Confusion as Confusion
 from ._predictions import CountAdvice as CountAdvice
 from ._predictions import Ensemble as Ensemble

@@ -37,6 +37,8 @@ class Design:
         Of one reading of a pixel that holds only that reference.
     group : (reference,) int array
         References with the same number need not be told apart.
+    unit : float
+        What the library's spectra were divided by.
     """
 
     names: tuple[str, ...]
@@ -46,6 +48,7 @@ class Design:
     background: Floats
     variance: Floats
     group: Ints
+    unit: float
 
     @classmethod
     def build(cls, library: Library, energy_ev: Floats, noise: Noise) -> Self:
@@ -59,7 +62,9 @@ class Design:
         ramp = (energy_ev - edge.middle_ev) / edge.width_ev
         background = np.diag(_BACKGROUND_SPREAD) @ [np.ones_like(ramp), ramp]
         noise = replace(noise, signal=signal)
-        return cls(library.names, noise, energy_ev, spectra, background, variance / noise.counts, library.group_of())
+        return cls(
+            library.names, noise, energy_ev, spectra, background, variance / noise.counts, library.group_of(), unit
+        )
 
     def choose(self, n: int, taken: Iterable[int] = ()) -> Ints:
         """Return the `n` further energies that leave the least summed variance of the weights of the groups."""
@@ -138,7 +143,13 @@ def predict_error(library: Library, energy_ev: ArrayLike, noise: Noise | None = 
     noise : Noise, optional
         The count rate.
     """
+    design = design_for(library, energy_ev, noise)
+    return design.predict(range(design.energy_ev.size))
+
+
+def design_for(library: Library, energy_ev: ArrayLike, noise: Noise | None) -> Design:
+    """Return the design of a user's list of energies."""
     energy_ev = np.ravel(np.asarray(energy_ev, dtype=float))
     if not 0 < energy_ev.size <= MAX_CANDIDATES:
         raise InputError(f"the list holds {energy_ev.size} energies; give from 1 to {MAX_CANDIDATES}")
-    return Design.build(library, energy_ev, noise or Noise()).predict(range(energy_ev.size))
+    return Design.build(library, energy_ev, noise or Noise())

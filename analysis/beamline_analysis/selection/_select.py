@@ -71,7 +71,8 @@ def select_energies(
         "uniform" and "random" do without one, given candidates.
     n : int
         Every energy counts: anchors and forced ones too.
-    method : {"rfe", "forest", "tree", "linear", "random", "uniform", "optimal"}
+    method : {"rfe", "forest", "tree", "linear", "random", "uniform", "optimal", "edge"}
+        "edge" serves a map of the edge position instead, and needs only one reference.
     candidates : (candidate,) array, optional
         Energies in eV to choose from, in any order. By default a conventional scan of the library's edge.
     forced : array
@@ -208,7 +209,7 @@ def _warnings(selector: Selector, library: Library, chosen: Ints) -> Iterator[st
     if energy_ev[-1] < edge.past_ev:
         yield f"no energy lies past the edge, so spectra cannot be normalised; add one above {edge.past_ev:.1f} eV"
     # The fit also has to find the pixel's thickness and a background.
-    if len(chosen) < (needed := len(selector.components.loadings) + 2):
+    if selector.method != "edge" and len(chosen) < (needed := len(selector.components.loadings) + 2):
         yield (
             f"{len(chosen)} energies cannot fit a library with {needed - 2} degrees of freedom; "
             f"ask for {needed} or more, or leave out references"

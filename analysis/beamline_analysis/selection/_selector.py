@@ -9,11 +9,12 @@ from numpy.typing import ArrayLike
 
 from ..data import MAX_CANDIDATES, Floats, InputError, Ints, Library, anchors, default_candidates
 from ._design import Design
+from ._edge import EdgeDesign
 from ._predictions import Noise
 from ._ranking import RANKED_METHODS, rank_energies
 from ._training import Components, Training, principal_components
 
-METHODS = (*RANKED_METHODS, "uniform", "optimal")
+METHODS = (*RANKED_METHODS, "uniform", "optimal", "edge")
 
 _SAME_EV = 1e-3  # far below any monochromator's resolution
 # Beyond this many energies for each degree of freedom, a ranking only heaps neighbours on the same few peaks.
@@ -85,7 +86,7 @@ class Selector:
     @cached_property
     def anchors(self) -> list[int]:
         """The candidates that are kept for normalisation."""
-        if self.library is None or self.method not in RANKED_METHODS:
+        if self.library is None or self.method not in (*RANKED_METHODS, "edge"):
             return []
         return [int(index) for index in anchors(self.library, self.candidates_ev)]
 
@@ -115,6 +116,8 @@ class Selector:
         if self.method == "uniform":
             return np.sort(self._spread(n))
         chosen = self.fixed
+        if self.method == "edge":
+            chosen += EdgeDesign(self.references, self.design).choose(n - len(chosen), chosen)
         if self.method in RANKED_METHODS:
             limit = n if self.method == "random" else _RANKED_PER_FREEDOM * len(self.components.loadings)
             if count := min(n - len(chosen), limit):
