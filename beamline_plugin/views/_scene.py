@@ -81,7 +81,8 @@ def _map_tiles(snapshot: Snapshot) -> Iterator[Tile]:
             images = iter([("", np.where(lcf.dominant >= 0, leading, 0 * lcf.thickness))])  # NaN where masked
         for layer, image in images:
             title = f"{named.label}: {captions.plain(layer)}" if layer else named.label
-            yield _tile(title, image, HEAT, reach=None if np.fmin.reduce(image, axis=None) < 0 else 0)
+            from_zero = named.unit != "eV" and not np.fmin.reduce(image, axis=None) < 0
+            yield _tile(title, image, HEAT, reach=0 if from_zero else None)
 
 
 def preview_scene(status: Status) -> Scene | None:

@@ -4,8 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from beamline_analysis import Library, Stack, read_library
+from beamline_analysis import AnalysisOptions, Library, Stack, analyze, read_library, select_energies
 from beamline_analysis.formats import read_energies
+from benchmarks.measurements import DATA
+
+from ._show import table
 
 COUNTS = 5000
 
@@ -28,3 +31,19 @@ def cathode(library: Library, energy_ev: np.ndarray, reference: int = 0, size: i
     above = int(np.argmax(spectrum >= 0.5))
     half_ev = np.interp(0.5, spectrum[above - 1 : above + 1], library.energy_ev[above - 1 : above + 1])
     return Stack(energy_ev, counts, "transmission"), np.where(inside, half_ev + shift_ev, np.nan)
+
+
+def run(out: Path) -> str:
+    """Tabulate the error of the map against the truth, and the error that it states."""
+    library, full_ev = references(DATA)
+    scans = {"all 101": full_ev} | {
+        f"8 by `{method}`": select_energies(library, 8, method, full_ev).energy_ev for method in ("edge", "rfe")
+    }
+    rows = []
+    for scan, energy_ev in scans.items():
+        for reference, name in enumerate(("LiNiO2", "NiO")):
+            stack, truth_ev = cathode(library, energy_ev, reference)
+            maps = [analyze(stack, given, AnalysisOptions(components=0)).maps for given in (None, library)]
+            errors = [*(each["maps/edge_ev"].values - truth_ev for each in maps), maps[1]["maps/edge_error_ev"].values]
+            rows.append([scan, name, *(f"{np.sqrt(np.nanmean(error**2)):.2f}" for error in errors)])
+    return table(["Energies", "Spectrum", "RMS error, eV", "With the library", "Stated"], rows)

@@ -15,7 +15,15 @@ class Caveat:
     """A reason not to trust a map: a code for programs and a plain sentence for people."""
 
     code: Literal[
-        "bad-frame", "too-few-energies", "indistinguishable", "missing-phase", "thick", "offset", "i0", "unconverged"
+        "bad-frame",
+        "too-few-energies",
+        "indistinguishable",
+        "missing-phase",
+        "thick",
+        "offset",
+        "i0",
+        "unconverged",
+        "compare",
     ]
     message: str
 

@@ -20,7 +20,8 @@ from .edges import Edges, read_edges
 _MOST_SHAPES = 12
 _LEARNED_FROM = 8192  # pixels
 _SPECIMEN = 3.0  # standard deviations of a pixel's own jump
-_ODD = 8.0  # standard deviations of chi-square, beyond which a pixel is not of the stack's shapes
+_BY_CHANCE = 0.01  # of the pixels: several times the share that noise takes so far
+_ODD = 5.0  # standard deviations of chi-square, beyond which a pixel is not of the stack's shapes
 _LEAST_NOISE = 1e-4  # of the typical spectrum's range
 _VAGUE = 5.0**2  # times the variance of an edge in a pixel that has every frame
 
@@ -66,7 +67,12 @@ class EdgeJob:
         ):
             return None
         jump = curve.weights[-1].astype(np.float32)
-        specimen = jump @ values > _SPECIMEN * np.sqrt(stack.noise_scale * (jump**2 @ variance).clip(0))
+        clarity = jump @ values / np.sqrt(stack.noise_scale * (jump**2 @ variance).clip(0) + 1e-30)
+        specimen = clarity > _SPECIMEN
+        # The shapes would make any ripple of the mean spectrum look sure, so single pixels must show the jump too.
+        shown = clarity.max() > 2 * _SPECIMEN or specimen.sum() > _BY_CHANCE * specimen.size + _SPECIMEN
+        if not (shown or stack.final):
+            return None
         if specimen.sum() > len(values):  # or else the signal is too weak to tell them by
             values, variance = values.compress(specimen, axis=1), variance.compress(specimen, axis=1)
         least = _LEAST_NOISE * np.ptp(values.mean(axis=1))
@@ -83,8 +89,8 @@ class EdgeJob:
         usual = max(
             float(np.median(job._misfit(some, job._amounts(some)) / job._scale(some.mean(axis=0), plane))), free
         )
-        job = replace(job, misfit_limit=usual * (1 + _ODD * np.sqrt(2 / free) + _ODD / free))
-        return job if stack.final or np.isfinite(job.measure(some, plane)[0]).any() else None
+        limit = usual * (1 + _ODD * np.sqrt(2 / free) + _ODD**2 / 2 / free)
+        return replace(job, misfit_limit=limit if shown else -np.inf)
 
     def __call__(self, block: Block) -> BlockMaps:
         """Return the block's maps, named as the fields of `Edges`."""

@@ -9,7 +9,7 @@ from ..data import Array, Floats, InputError, Library
 from ..solver.compiled import kernel
 from ._curve import Curve
 
-_DETECTED = 5.0  # standard deviations of the jump
+_DETECTED, _PEAKED = 5.0, 7.0  # standard deviations of a jump, and of a white line without one
 _ROUNDING = 1e-5  # of a spectrum's level
 _CHUNK = 2048  # spectra, whose curves fit a core's cache
 
@@ -22,7 +22,7 @@ class Edges(NamedTuple):
     edge_ev, edge_error_ev : array
         Where the spectrum passes half of its jump, on the way up to the white line. NaN where there is no edge.
     white_line_ev, white_line_error_ev : array
-        Where it is highest. NaN also where it has no peak near the edge.
+        Where it is highest. NaN where it has no clear peak near the edge.
     jump, jump_error : array
         The post-edge level less the pre-edge line, in the unit of the spectra. NaN where there is no edge.
     """
@@ -101,23 +101,22 @@ def _read(curves: Array, spread: Array, noise: Array, least: Array, first_ev: fl
     for index in range(len(curves)):
         curve, jump_error = curves[index], spread[-1] * noise[index]
         half = curve[size] / 2
-        if not 2 * half > _DETECTED * jump_error + least[index]:
-            continue
         peak, top = 0, curve[0]
         for point in range(size):
             if curve[point] > top:
                 peak, top = point, curve[point]
-        below = peak
-        while below >= 0 and curve[below] >= half:
-            below -= 1
-        if below < 0 or below == peak:
-            continue
-        slope = curve[below + 1] - curve[below]
-        found[0, index] = first_ev + step_ev * (below + (half - curve[below]) / slope)
-        found[1, index] = step_ev * noise[index] * spread[below] / slope
-        if peak < size - 1:
+        has_jump = 2 * half > _DETECTED * jump_error + least[index]
+        # At an L edge the white line is plain long before the jump is.
+        if 0 < peak < size - 1 and (has_jump or top - abs(half) > _PEAKED * spread[peak] * noise[index] + least[index]):
             bend = 2 * top - curve[peak - 1] - curve[peak + 1]
             found[2, index] = first_ev + step_ev * (peak + (curve[peak + 1] - curve[peak - 1]) / (2 * bend))
             found[3, index] = step_ev * noise[index] * spread[size + peak] / bend
-        found[4, index], found[5, index] = 2 * half, jump_error
+        below = peak
+        while has_jump and below >= 0 and curve[below] >= half:
+            below -= 1
+        if 0 <= below < peak:
+            slope = curve[below + 1] - curve[below]
+            found[0, index] = first_ev + step_ev * (below + (half - curve[below]) / slope)
+            found[1, index] = step_ev * noise[index] * spread[below] / slope
+            found[4, index], found[5, index] = 2 * half, jump_error
     return found

@@ -32,7 +32,7 @@ class EdgeDesign:
         half = int(np.abs(mean[: peak + 1] - (mean[0] + mean[-1]) / 2).argmin())
         outline = [index for index in dict.fromkeys((half, peak)) if index not in taken][:n]
         goal = np.diag([1.0, 0, 0, 0])
-        return outline + optimal.choose(*self._model, goal, n - len(outline), taken + outline).tolist()
+        return [*outline, *optimal.choose(*self._model, goal, n - len(outline), taken + outline).tolist()]
 
     def error_ev(self) -> float:
         """Return the standard deviation of the shift, after reading every energy."""
