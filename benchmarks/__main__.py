@@ -8,7 +8,7 @@ from pathlib import Path
 from .harness import Row
 from .measurements import fetch
 
-_MEASURED = ("cli", "formats", "nnma", "selection", "solver")  # the areas that read the public measurements
+_MEASURED = ("cli", "edges", "formats", "nnma", "selection", "solver")  # the areas that read the public measurements
 
 
 def _duration(seconds: float | None) -> str:

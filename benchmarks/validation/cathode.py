@@ -36,7 +36,7 @@ def cathode(library: Library, energy_ev: np.ndarray, reference: int = 0, size: i
 def run(out: Path) -> str:
     """Tabulate the error of the map against the truth, and the error that it states."""
     library, full_ev = references(DATA)
-    scans = {"all 101": full_ev} | {
+    scans = {"All 101": full_ev} | {
         f"8 by `{method}`": select_energies(library, 8, method, full_ev).energy_ev for method in ("edge", "rfe")
     }
     rows = []
@@ -46,4 +46,4 @@ def run(out: Path) -> str:
             maps = [analyze(stack, given, AnalysisOptions(components=0)).maps for given in (None, library)]
             errors = [*(each["maps/edge_ev"].values - truth_ev for each in maps), maps[1]["maps/edge_error_ev"].values]
             rows.append([scan, name, *(f"{np.sqrt(np.nanmean(error**2)):.2f}" for error in errors)])
-    return table(["Energies", "Spectrum", "RMS error, eV", "With the library", "Stated"], rows)
+    return table(["Energies", "Spectrum", "RMS error", "With the library", "Stated"], rows)
