@@ -28,7 +28,9 @@ def _polynomial_maps(stack: Stack) -> np.ndarray:
         grids.append(np.arange(low, high, 0.1))
         cubic = np.vander(grids[-1] - low, 4) @ np.linalg.pinv(np.vander(energy_ev[inside] - low, 4))
         weights.append(cubic @ flatten[inside])
-    above_half, peak = (each.T.astype(np.float32) for each in (weights[0] - flatten[after].mean(axis=0) / 2, weights[1]))
+    above_half, peak = (
+        each.T.astype(np.float32) for each in (weights[0] - flatten[after].mean(axis=0) / 2, weights[1])
+    )
     maps = np.empty((2, *stack.data.shape[1:]), np.float32)
     for top in range(0, maps.shape[1], _ROWS):
         density = -np.log(stack.data[:, top : top + _ROWS] / np.float32(COUNTS)).reshape(len(energy_ev), -1).T
