@@ -10,6 +10,7 @@ import typer
 from beamline_analysis.data import BeamlineError
 
 from ._analyze import analyze, watch
+from ._figure import figure
 from ._housekeeping import export, ioc, list_scans, sync
 from ._measure import measure
 from ._options import with_groups
@@ -18,7 +19,7 @@ from ._select import select
 from ._stopping import handle_signals
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-for _command in (select, scan, analyze, watch, measure, list_scans, export, sync, ioc):
+for _command in (select, scan, analyze, watch, measure, list_scans, export, figure, sync, ioc):
     app.command(_command.__name__.removesuffix("_scans"))(with_groups(_command))
 
 

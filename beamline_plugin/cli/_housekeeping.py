@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 import beamline_plugin as plugin
-from beamline_analysis import formats
+from beamline_analysis import data, formats
 
 from ._options import CatalogOption
 from ._present import say
@@ -19,14 +19,25 @@ def list_scans(
     catalog: CatalogOption = "catalog",
     limit: Annotated[int, Option(metavar="N", min=1, help="How many to list.")] = 20,
 ) -> None:
-    """List past scans, the newest first."""
+    """List past scans, the newest first, with their composition."""
     with plugin.open_catalog(catalog, create=False) as opened:
         scans = opened.scans(limit)
     for scan in scans:
-        shares = sorted((scan.phase_shares or {}).items(), key=lambda item: -item[1])[:_PHASES_SHOWN]
-        phases = ", ".join(f"{name} {share:.0%}" for name, share in shares if share)
+        phases = _main_phases(scan.composition, scan.phase_shares)
         say([f"{scan.uid}  {scan.started:%Y-%m-%d %H:%M}  {scan.state:7}  {scan.title}  {phases}".rstrip()])
     say(() if scans else ["The catalog holds no scan."])
+
+
+def _main_phases(composition: "dict[str, data.Share] | None", areas: dict[str, float] | None) -> str:
+    from ..views.names import brief, share_text
+
+    if not any((areas or {}).values()):
+        return ""
+    if composition is not None:
+        main = list(composition.items())[:_PHASES_SHOWN]
+        return ", ".join(f"{brief(label)} {share_text(*share)}" for label, share in main if share.share)
+    largest = sorted((areas or {}).items(), key=lambda item: -item[1])[:_PHASES_SHOWN]
+    return "of the area: " + ", ".join(f"{name} {share:.0%}" for name, share in largest if share)
 
 
 def export(

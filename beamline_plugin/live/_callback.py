@@ -75,7 +75,7 @@ class LiveAnalysis(AbstractContextManager["LiveAnalysis"]):
             RE.subscribe(catalog.writer)
             RE.subscribe(live)
             RE(energy_stack(..., md=live.md))
-        live.status.snapshot.lcf.shares()
+        live.status.snapshot.lcf.composition
     """
 
     def __init__(

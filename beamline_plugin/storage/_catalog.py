@@ -1,6 +1,7 @@
 """The catalog: where runs and results are kept, found and followed."""
 
 import hashlib
+import math
 import threading
 import time
 import zlib
@@ -14,7 +15,7 @@ from typing import Any
 import platformdirs
 from tiled.queries import Key, KeyPresent
 
-from beamline_analysis.data import InputError
+from beamline_analysis.data import InputError, Share
 from beamline_plans.metadata import INNER_KEY, SERIES_KEY, START_KEY, Series
 
 from .._threads import call_at_exit
@@ -33,7 +34,11 @@ from ._writer import Writer
 
 @dataclass(frozen=True)
 class ScanEntry:
-    """One line of the list of past scans. `state` is the run's exit status, or "running"."""
+    """One line of the list of past scans. `state` is the run's exit status, or "running".
+
+    `composition` has the shares of the material, the largest first, and `phase_shares` those of the area. A result of
+    format version 1 has only the latter.
+    """
 
     uid: str
     started: datetime
@@ -43,6 +48,7 @@ class ScanEntry:
     n_planned: int | None
     phase_shares: dict[str, float] | None
     has_result: bool
+    composition: dict[str, Share] | None = None
 
 
 def open_catalog(location: str | Path, *, journal: str | Path | None = None, create: bool = True) -> "Catalog":
@@ -238,7 +244,15 @@ def _entry(run: Any, result: Any) -> ScanEntry:
         n_planned=len(start[START_KEY]["energies_ev"]) if START_KEY in start else None,
         phase_shares=None if result is None else result.metadata["phase_shares"],
         has_result=result is not None,
+        composition=None if result is None else _composition(result.metadata.get("composition")),
     )
+
+
+def _composition(stored: dict[str, dict[str, Any]] | None) -> dict[str, Share] | None:
+    if stored is None:
+        return None
+    ranked = sorted(stored.items(), key=lambda item: -item[1]["share"])
+    return {label: Share(part["share"], math.nan if part["error"] is None else part["error"]) for label, part in ranked}
 
 
 def result_document(status: Status, layout: Layout | None) -> dict[str, Any]:

@@ -11,7 +11,9 @@ from beamline_analysis.data import Floats, PhaseMaps, Snapshot
 from ..status import Status
 from . import captions
 from ._colours import OTHER
-from ._scene import Scene, completed_mean, component_colours
+from ._legend import phase_keys
+from ._scene import completed_mean, component_colours
+from .names import brief
 
 Mark = Literal["measured", "current", "coming"]
 _LANE = 1.3  # From one stacked spectrum's zero to the next, in peak heights.
@@ -23,6 +25,7 @@ class Curve:
     """A spectrum. Without a colour it takes that of the text.
 
     One of a stack has a `floor`, the level of its own zero. It is shaded down to that, and has its `label` beside it.
+    A legend, where there is one, lists the curves that have a `name`.
     """
 
     energy_ev: Floats
@@ -31,6 +34,7 @@ class Curve:
     style: Literal["line", "faint", "dots"] = "line"
     label: str = ""
     floor: float | None = None
+    name: str = ""
 
     @property
     def label_at(self) -> tuple[float, float]:
@@ -71,8 +75,8 @@ def _padded(values: Floats, below: float, above: float) -> tuple[float, float]:
     return low - below * (high - low), high + above * (high - low)
 
 
-def reference_chart(status: Status, scene: Scene | None) -> Chart:
-    """Return the references, those on the map in their colours, over the energies of the scan."""
+def reference_chart(status: Status) -> Chart:
+    """Return the references and unknown phases, those on the map in their colours, over the scan's energies."""
     current = () if status.current_ev is None or status.state != "running" else (status.current_ev,)
     every: dict[Mark, Sequence[float]] = {
         "measured": captions.measured_ev(status),
@@ -85,14 +89,22 @@ def reference_chart(status: Status, scene: Scene | None) -> Chart:
         return replace(mean_chart(snapshot), marks=marks) if snapshot else Chart("Energies", "", [], marks)
     energy_ev = library.energy_ev + (snapshot.lcf.offset_ev if snapshot and snapshot.lcf else 0.0)
     part = near(energy_ev, [energy for energies in marks.values() for energy in energies])
-    colours = {key.name: key.colour for key in scene.legend if key.share is not None} if scene else {}
-    labels = snapshot.lcf.labels[: len(library.names)] if snapshot and snapshot.lcf else library.names
-    grey = None if colours else OTHER  # Stronger while no coloured line needs to stand out.
-    curves = [
-        Curve(energy_ev[part], spectrum[part], colour or grey, "line" if colour else "faint")
-        for spectrum, colour in zip(library.spectra, map(colours.get, map(captions.plain, labels)), strict=True)
-    ]
-    return Chart("References", "absorption", sorted(curves, key=lambda curve: curve.style != "faint"), marks)
+    lcf = snapshot.lcf if snapshot else None
+    keys = phase_keys(lcf) if lcf else {}
+    grey = None if keys else OTHER  # Stronger while no coloured line needs to stand out.
+    curves = []
+    for index, spectrum in enumerate(library.spectra):
+        if key := keys.get(index):
+            curves.append(Curve(energy_ev[part], spectrum[part], key.colour, name=key.name))
+        else:  # What a phase could also be is thin, in its colour.
+            key = keys.get(int(lcf.group[index])) if lcf else None
+            curves.append(Curve(energy_ev[part], spectrum[part], key.colour if key else grey, "faint"))
+    for index, key in keys.items():
+        if snapshot and lcf and index >= len(library.names):  # It is known only at the measured energies.
+            learned = Curve(snapshot.energy_ev, lcf.basis[index], key.colour, name=key.name)
+            curves += [learned, replace(learned, style="dots", name="")]
+    curves.sort(key=lambda curve: (curve.style != "faint", curve.colour != grey))
+    return Chart("References", "absorption", curves, marks)
 
 
 def near(energy_ev: Floats, scanned_ev: Sequence[float]) -> slice:
@@ -149,4 +161,4 @@ def _mixture(lcf: PhaseMaps, rows: slice, columns: slice) -> str:
     amounts = np.nansum(lcf.weights[:, rows, columns], axis=(1, 2))
     shares = np.bincount(lcf.group, amounts) / amounts.sum()
     main = [index for index in np.argsort(-shares)[:3] if shares[index] >= 0.05]
-    return ", ".join(f"{shares[index]:.0%} {captions.plain(lcf.labels[index])}" for index in main)
+    return ", ".join(f"{shares[index]:.0%} {brief(lcf.labels[index])}" for index in main)

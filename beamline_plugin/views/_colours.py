@@ -11,6 +11,7 @@ NO_SIGNAL = "#000000"
 
 GREYS = ("#000000", "#FFFFFF")
 HEAT = ("#000004", "#51127C", "#B73779", "#FC8961", "#FCFDBF")
+VIRIDIS = ("#440154", "#3B528B", "#21918C", "#5EC962", "#FDE725")
 
 
 class _Wardrobe:

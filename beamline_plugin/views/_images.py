@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from beamline_analysis.data import Array, Floats, Ints, Mask
+from beamline_analysis.data import Array, Floats, Mask
 
 # The thinnest pixel with signal keeps this much of its colour, so that its phase can still be told.
 _DIMMEST = 0.4
@@ -107,11 +107,19 @@ def tint(image: Floats, ramp: Sequence[str], low: float, high: float) -> Array:
     return _picture(table[(255 * _levels(image, low, high)).astype(np.uint8)], image)
 
 
-def paint(labels: Ints, colours: Sequence[str], thickness: Floats, dimmest: float = _DIMMEST) -> Array:
-    """Give each pixel the colour that its label indexes, as bright as the pixel is thick."""
-    values = thickness[np.isfinite(thickness) & (labels >= 0)]
+def blend(amounts: Sequence[Floats], colours: Sequence[str], thickness: Floats, dimmest: float = _DIMMEST) -> Array:
+    """Mix the colours in each pixel as it holds their (y, x) `amounts`, as bright as it is thick. Nothing is black."""
+    held = np.fmax(np.array(amounts, np.float32).reshape(-1, *thickness.shape), 0)
+    total = held.sum(axis=0)
+    values = thickness[np.isfinite(thickness) & (total > 0)]
     level = _levels(thickness, 0.0, float(np.percentile(values, 90)) if values.size else 0.0)
-    return _picture(_channels(colours)[labels] * (dimmest + (1 - dimmest) * level)[..., None], thickness)
+    held *= (dimmest + (1 - dimmest) * level) / np.where(total > 0, total, 1)
+    return _picture(np.rint(np.tensordot(held, _channels(colours).reshape(-1, 3), (0, 0))), thickness)
+
+
+def overlay(pictures: Sequence[Array]) -> Array:
+    """Add the light of several pictures."""
+    return np.asarray(np.minimum(np.sum(pictures, axis=0, dtype=np.uint16), 255).astype(np.uint8))
 
 
 def stipple(picture: Array, marked: Mask, limit: int) -> Array:

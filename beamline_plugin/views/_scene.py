@@ -3,8 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-from typing import Literal
 
 import numpy as np
 
@@ -12,11 +10,14 @@ from beamline_analysis.data import Array, CompletedStack, ComponentMaps, Floats,
 
 from ..status import Status
 from . import captions
-from ._colours import GREYS, HEAT, NO_SIGNAL, OTHER, PALETTE, assign_colours
-from ._images import Field, bounds, paint, shrink, stipple, thin, tint
+from ._colours import GREYS, HEAT, NO_SIGNAL, OTHER, PALETTE
+from ._images import Field, blend, bounds, shrink, stipple, thin, tint
+from ._legend import Key, is_unknown, phase_keys
 
 MAP_PIXELS = 700
 TILE_PIXELS = 300
+# The legend shows a blend once two phases overlap as much as an even mixture in this share of the material.
+_MIXED = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,19 +31,9 @@ class Tile:
     high: float
 
 
-@dataclass(frozen=True)
-class Key:
-    """A line of the legend. Without a colour it shows its `pattern`, and only phases have a share."""
-
-    name: str
-    colour: str | None
-    share: float | None = None
-    pattern: Literal["masked", "dotted"] = "masked"
-
-
 @dataclass(frozen=True, eq=False)
 class Scene:
-    """The large map, its legend, and the small maps by subject."""
+    """The large map, its legend, and the small maps by subject. The legend's shares are of the `whole`."""
 
     field: Field
     title: str
@@ -52,18 +43,24 @@ class Scene:
     phases: tuple[Tile, ...] = ()
     components: tuple[Tile, ...] = ()
     checks: tuple[Tile, ...] = ()
+    whole: str = "material"
+
+    @property
+    def legend_title(self) -> str:
+        """What the legend's figures are, if it has any."""
+        return f"share of the {self.whole}" if any(key.share is not None for key in self.legend) else ""
 
 
-def compose(snapshot: Snapshot | None) -> Scene | None:
-    """Reduce and colour a snapshot's maps, or return None if it has no image yet."""
+def compose(snapshot: Snapshot | None, limit: int = MAP_PIXELS) -> Scene | None:
+    """Colour a snapshot's maps, the large one reduced to `limit` pixels a side, if it has an image yet."""
     if snapshot is None or not len(snapshot.images):
         return None
     if (lcf := snapshot.lcf) and lcf.provisional and lcf.dominant.max() < 0:
         scene = _image_scene(snapshot, "No phases yet: ")  # Below the edge, an image says more than an empty map.
     elif lcf:
-        scene = _phase_scene(lcf, snapshot.pixel_um)
+        scene = _phase_scene(lcf, snapshot.pixel_um, limit)
     elif snapshot.nnma:
-        scene = _component_scene(snapshot.nnma, snapshot.pixel_um)
+        scene = _component_scene(snapshot.nnma, snapshot.pixel_um, limit)
     else:
         scene = _image_scene(snapshot)
     if not scene.picture[..., 3].all():
@@ -102,20 +99,10 @@ def newest_tile(status: Status) -> Tile | None:
     return None
 
 
-def phase_keys(lcf: PhaseMaps) -> dict[str, Key]:
-    """Return the legend of the phases that have a colour, largest first, and under "" that of all the others."""
-    if not any((shares := lcf.shares()).values()):
-        return {}  # A fit to noise names no phase, and uses up no colour.
-    amounts = np.nansum(lcf.weights[:, :: 1 + len(lcf.dominant) // 64], axis=(1, 2))
-    leaders = sorted(set(lcf.group[lcf.present].tolist()))
-    ranks = {lcf.phases[index]: (shares[lcf.phases[index]], amounts[index]) for index in leaders}
-    library = tuple(name for name in lcf.phases if not re.fullmatch(r"unknown \d+", name))  # which come and go
-    colours = assign_colours(library, sorted(ranks, key=ranks.__getitem__, reverse=True))
-    labels = dict(zip(lcf.phases, map(captions.plain, lcf.labels), strict=True))
-    keys = {name: Key(labels[name], colour, shares[name]) for name, colour in colours.items()}
-    if others := [share for name, share in shares.items() if share and name not in keys]:
-        keys[""] = Key(f"{len(others)} more", OTHER, sum(others))
-    return keys
+def component_keys(snapshot: Snapshot) -> list[Key]:
+    """Return the name and colour of each NNMA component that is shown."""
+    names = component_names(snapshot.nnma) if snapshot.nnma else []
+    return list(map(Key, names, component_colours(snapshot)))
 
 
 def component_colours(snapshot: Snapshot) -> Sequence[str | None]:
@@ -142,44 +129,57 @@ def _image_scene(snapshot: Snapshot, prefix: str = "") -> Scene:
     return Scene(Field(image.shape, snapshot.pixel_um), title[0].upper() + title[1:], picture)
 
 
-def _phase_scene(lcf: PhaseMaps, pixel_um: tuple[float, float] | None) -> Scene:
+def _phase_scene(lcf: PhaseMaps, pixel_um: tuple[float, float] | None, limit: int) -> Scene:
     keys = phase_keys(lcf)
-    colours = [keys[name].colour or OTHER if name in keys else OTHER for name in lcf.phases]
-    thickness, labels = shrink(lcf.thickness, MAP_PIXELS), thin(lcf.dominant, MAP_PIXELS)
-    legend = list(keys.values())
+    thickness, labels = shrink(lcf.thickness, limit), thin(lcf.dominant, limit)
+    weights = {leader: shrink(lcf.weight(leader), limit) for leader in keys if leader >= 0}
+    if -1 in keys:
+        weights[-1] = thickness - sum(weights.values())
+    amounts = [np.where(labels >= 0, weight, 0) for weight in weights.values()]
+    colours = [key.colour or OTHER for key in keys.values()]
+    picture, legend = blend(amounts, colours, thickness), [*keys.values(), *_mixture_key(amounts, colours)]
     if (np.isfinite(thickness) & (labels < 0)).any():
         legend.append(Key("no signal", NO_SIGNAL))
-    picture = paint(labels, [*colours, NO_SIGNAL], thickness)
-    if (unexplained := thin(lcf.unexplained, MAP_PIXELS)).any():
+    # A phase that the library lacks has a colour and a name, which say more than dots.
+    is_named = np.array([*(not is_unknown(name) for name in lcf.phases), True])
+    if (unexplained := thin(lcf.unexplained, limit) & is_named[labels]).any():
         picture = stipple(picture, unexplained, MAP_PIXELS)
         legend.append(Key("unexplained", None, pattern="dotted"))
     # A trace of a phase is scaled against the specimen, so that its noise does not look like a map.
     reach = 0.25 * bounds(thickness)[1]
-    shown = [lcf.phases.index(name) for name in keys if name]
-    weights = {
-        i: reduce(np.add, (lcf.weights[n] for n in np.flatnonzero(lcf.present & (lcf.group == i)))) for i in shown
-    }
-    phases = [_tile(keys[lcf.phases[i]].name, weights[i], (NO_SIGNAL, colours[i]), reach=reach) for i in shown]
+    phases = [
+        _tile(key.name, weights[leader], (NO_SIGNAL, colour), reach=reach)
+        for (leader, key), colour in zip(keys.items(), colours, strict=True)
+        if leader >= 0
+    ]
     field = Field(lcf.dominant.shape, pixel_um)
     title = "Phase map" if (labels >= 0).any() else "Phase map: no signal"
     return Scene(field, title, picture, tuple(legend), lcf.provisional, tuple(phases))
 
 
-def _component_scene(nnma: ComponentMaps, pixel_um: tuple[float, float] | None) -> Scene:
-    parts = np.array(
-        [shrink(image, MAP_PIXELS) * row.mean() for image, row in zip(nnma.maps, nnma.spectra, strict=True)]
-    )
-    thickness = parts.sum(axis=0)
-    labels = np.where(thickness > 0, np.minimum(np.nan_to_num(parts).argmax(axis=0), len(PALETTE)), -1)
-    legend = [Key(name, colour) for name, colour in zip(_component_names(nnma), PALETTE, strict=False)]
+def _mixture_key(amounts: Sequence[Floats], colours: Sequence[str]) -> list[Key]:
+    """Return the colours between the two phases that mix most, if any do."""
+    if len(amounts) < 2:
+        return []
+    held = np.nan_to_num([thin(amount, 100).ravel() for amount in amounts])
+    overlap = np.triu(np.minimum(held[:, None], held).sum(axis=2), 1)
+    first, second = np.unravel_index(overlap.argmax(), overlap.shape)
+    return [Key("mixed", colours[first], blend=colours[second])] if 2 * overlap.max() > _MIXED * held.sum() else []
+
+
+def _component_scene(nnma: ComponentMaps, pixel_um: tuple[float, float] | None, limit: int) -> Scene:
+    parts = [shrink(image, limit) * row.mean() for image, row in zip(nnma.maps, nnma.spectra, strict=True)]
+    colours = [*PALETTE, *[OTHER] * len(parts)][: len(parts)]
+    legend = list(map(Key, component_names(nnma), PALETTE))
     if len(nnma.names) > len(PALETTE):
         legend.append(Key(f"{len(nnma.names) - len(PALETTE)} more", OTHER))
     # NNMA does not say which pixels are empty, so thin ones fade to black rather than colour the noise.
-    picture = paint(labels, [*PALETTE, OTHER, NO_SIGNAL], thickness, dimmest=0)
-    return Scene(Field(nnma.maps.shape[1:], pixel_um), "Strongest NNMA component", picture, tuple(legend))
+    picture = blend(parts, colours, np.sum(parts, axis=0), dimmest=0)
+    legend += _mixture_key(parts, colours)
+    return Scene(Field(nnma.maps.shape[1:], pixel_um), "NNMA components", picture, tuple(legend))
 
 
-def _component_names(nnma: ComponentMaps) -> list[str]:
+def component_names(nnma: ComponentMaps) -> list[str]:
     """Number the components as their spectra are, and keep a name only where it says more."""
     names = (f"NNMA {number}: {captions.plain(name)}" for number, name in enumerate(nnma.names, 1))
     return [re.sub(r"^(NNMA (\d+)): [Cc]omponent \2\b", r"\1", name) for name in names]
@@ -189,8 +189,8 @@ def _component_tiles(snapshot: Snapshot) -> tuple[Tile, ...]:
     if not (nnma := snapshot.nnma):
         return ()
     return tuple(
-        _tile(name, image, (NO_SIGNAL, colour) if colour else GREYS, reach=0)
-        for name, image, colour in zip(_component_names(nnma), nnma.maps, component_colours(snapshot), strict=False)
+        _tile(key.name, image, (NO_SIGNAL, key.colour) if key.colour else GREYS, reach=0)
+        for key, image in zip(component_keys(snapshot), nnma.maps, strict=False)
     )
 
 

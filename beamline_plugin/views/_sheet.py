@@ -21,6 +21,7 @@ from beamline_analysis.formats.atomic import replacing
 from ..status import Status
 from . import captions
 from .headline import Headline
+from .names import fitted
 
 INK, MUTED, RULE, ALERT, ALERT_FILL = "#1B1F27", "#5D6675", "#D5D9E0", "#8A4B00", "#FFF3DC"
 MARGIN, HEADER, HEADING, LINE = 0.45, 1.15, 0.32, 0.21
@@ -42,9 +43,14 @@ class Box(NamedTuple):
         return Box(self.left, self.top, width, width / aspect)
 
 
-def _length(text: str, size: float, weight: Any = "normal") -> float:
+def length_of(text: str, size: float, weight: Any = "normal") -> float:
     """Return the length of a line, in inches."""
     return text_to_path.get_text_width_height_descent(text, FontProperties(size=size, weight=weight), False)[0] / 72
+
+
+def fit_names(names: Sequence[str], room: float, size: float = 10) -> list[str]:
+    """Shorten names to `room` inches, keeping them distinct."""
+    return fitted(names, lambda name: length_of(name, size), room)
 
 
 def wrap(sentences: Sequence[str], width: float, size: float = 10) -> list[str]:
@@ -94,7 +100,7 @@ class Sheet:
     ) -> None:
         """Write one line with its baseline at `y`, shortened to `room` inches."""
         whole, keep = text, len(text)
-        while room < math.inf and keep > 3 and (length := _length(text, size, style.get("weight", "normal"))) > room:
+        while room < math.inf and keep > 3 and (length := length_of(text, size, style.get("weight", "normal"))) > room:
             keep = max(min(keep - 1, int(keep * room / length)), 3)
             text = captions.shorten(whole, keep)
         self._paper.text(x, y, text, size=size, color=color, **LITERAL, **style)
@@ -116,7 +122,7 @@ class Sheet:
         for name, value in reversed(news.figures.items()):
             self.text(right, 0.6, value, size, ha="right", weight="bold")
             self.text(right, 0.84, name, 9, MUTED, ha="right")
-            right -= max(_length(value, size, "bold"), _length(name, 9)) + 0.02 * size
+            right -= max(length_of(value, size, "bold"), length_of(name, 9)) + 0.02 * size
         colour = ALERT if news.condition.is_alarming else INK
         self.title(captions.title(status), "", news.progress or 0, right - MARGIN, colour)
         self.text(MARGIN, 0.84, news.activity, 10, colour, weight="bold")
@@ -142,10 +148,10 @@ class Sheet:
         self.text(box.left + box.width, box.top + 0.2, hint, 9, MUTED, ha="right")
         return Box(box.left, box.top + HEADING, box.width, box.height - HEADING)
 
-    def image(self, box: Box, picture: Array) -> None:
+    def image(self, box: Box, picture: Array, interpolation: str = "nearest") -> None:
         """Fill a box with a picture, whose first row is the lowest."""
         extent = (box.left, box.left + box.width, box.top + box.height, box.top)
-        self._paper.imshow(picture, origin="lower", extent=extent, aspect="auto", interpolation="nearest")
+        self._paper.imshow(picture, origin="lower", extent=extent, aspect="auto", interpolation=interpolation)
 
     def plot(self, box: Box, title: str, x_label: str, y_label: str, hint: str = "") -> Axes:
         """Add titled axes whose labels stay within the box."""

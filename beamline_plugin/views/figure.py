@@ -139,7 +139,7 @@ class LiveFigure(AbstractContextManager["LiveFigure"]):
         sheet.warnings(HEADER, warnings)
         top = HEADER + band_height(warnings)
         height, right = _HEIGHT - top - 0.2 - LINE * len(footer), MARGIN + 7.9
-        draw_chart(sheet, Box(right, top, _WIDTH - MARGIN - right, 0.55 * height), reference_chart(status, scene))
+        draw_chart(sheet, Box(right, top, _WIDTH - MARGIN - right, 0.55 * height), reference_chart(status))
         if (shown := scene or preview_scene(status)) is None:
             sheet.heading(Box(MARGIN, top, 7.5, height), captions.no_image(status))
             return sheet

@@ -13,10 +13,11 @@ from beamline_analysis.selection import CountAdvice, Ensemble, Selection
 
 from . import captions
 from ._charts import Chart, Curve, near
-from ._colours import NO_SIGNAL, OTHER, PALETTE
+from ._colours import OTHER, PALETTE
 from ._drawing import draw_chart, draw_scene, draw_tile
-from ._images import Field, bounds, paint, shrink, thin, tint
-from ._scene import MAP_PIXELS, TILE_PIXELS, Key, Scene, Tile
+from ._images import Field, blend, bounds, shrink, thin, tint
+from ._legend import Key
+from ._scene import MAP_PIXELS, TILE_PIXELS, Scene, Tile
 from ._sheet import HEADER, INK, LITERAL, MARGIN, MUTED, Box, Sheet, band_height, warning_lines
 
 _WIDTH = 12.0
@@ -111,8 +112,8 @@ def _segmentation(clusters: Clusters, colours: list[str], field: Field) -> Scene
         legend.append(Key(f"{len(rest)} more", OTHER, sum(rest)))
     if (labels < 0).any():
         legend.append(Key("masked", None))
-    picture = paint(labels, [*colours, NO_SIGNAL], np.where(labels < 0, np.nan, 1.0))
-    return Scene(field, "Segmentation", picture, tuple(legend))
+    picture = blend([labels == index for index in range(len(colours))], colours, np.where(labels < 0, np.nan, 1.0))
+    return Scene(field, "Segmentation", picture, tuple(legend), whole="area")
 
 
 def _halves(top: float, height: float) -> tuple[Box, Box]:

@@ -1,43 +1,63 @@
 """The report: one picture of a result, fit for a logbook."""
 
+import math
+from dataclasses import replace
 from pathlib import Path
 
 from ..status import Status
 from . import captions
-from ._charts import component_chart, mean_chart, reference_chart
-from ._drawing import arrange_map, draw_chart, draw_scene, draw_tile
+from ._charts import Chart, component_chart, mean_chart, reference_chart
+from ._drawing import KEY, draw_chart, draw_legend, draw_map, draw_tile
+from ._fits import fit_charts
+from ._legend import absent
 from ._scene import Scene, Tile, compose
-from ._sheet import HEADER, LINE, MARGIN, MUTED, RULE, Box, Sheet, band_height, warning_lines, wrap
+from ._sheet import HEADER, HEADING, LINE, MARGIN, MUTED, RULE, Box, Sheet, band_height, fit_names, warning_lines, wrap
+from ._table import draw_table, table_height
 from .headline import headline, notes
 
-_WIDTH, _MAIN, _SHORTEST, _LEFT, _GAP = 14.0, 6.3, 5.6, 8.6, 0.2
+_WIDTH, _MAIN, _LEFT, _NARROWEST, _CHART, _GAP = 14.0, 5.3, 6.3, 4.2, 2.8, 0.2
 _INNER = _WIDTH - 2 * MARGIN
 _FEWEST_IN_A_ROW, _MOST_IN_A_ROW = 4, 8
 
 
 def write_report(path: str | Path, status: Status) -> None:
-    """Write the maps, spectra, method, warnings and run uid of `status` as a PNG file. Safe on any thread."""
+    """Write the composition, maps, fit, method, warnings and run uid of `status` as a PNG file. Safe on any thread."""
     scene = compose(status.snapshot)
     news = headline(status)
     warnings = warning_lines(news.warnings, _WIDTH)
-    footer = wrap([captions.method(status), *notes(status)], _INNER)
+    footer = wrap([_absent(status), captions.method(status), *notes(status)], _INNER)
     top = HEADER + band_height(warnings)
-    main = Box(MARGIN, top, _LEFT, _MAIN)
-    legend = arrange_map(main, scene)[1] if scene else main
-    end = max(legend.top + legend.height, top + _SHORTEST)
-    tiles = _arrange(scene, end + 0.15) if scene else []
+    shares = [key for key in scene.legend if key.share is not None] if scene else []
+    marks = [key for key in scene.legend if key.share is None] if scene else []
+    frame = Box(MARGIN, top + HEADING, _LEFT, _MAIN).fit(scene.field.aspect if scene else 1)
+    columns = 4 if frame.width > 6 else 3
+    height = HEADING + frame.height + 0.38 + KEY * math.ceil(len(marks) / columns)
+    main = Box(MARGIN, top, max(frame.width, _NARROWEST), height)
+    side = Box(main.left + main.width + 0.45, top, _INNER - main.width - 0.45, 0)
+    table = table_height(shares, side.width)
+    first, *others = _charts(status, scene)
+    middle = top + max(main.height, table + _CHART)
+    end = middle + (_CHART + 0.1) * bool(others)
+    tiles = _arrange(scene, end + 0.05) if scene else []
     bottom = max((box.top + box.height for box, _, _ in tiles), default=end) + 0.15
     height = bottom + 0.12 + LINE * len(footer) + 0.3
 
     sheet = Sheet.blank(_WIDTH, height)
     sheet.header(status, news)
     sheet.warnings(HEADER, warnings)
-    left = legend.left + legend.width + 0.45
-    _draw_charts(sheet, Box(left, top, _WIDTH - MARGIN - left, end - top), status, scene)
+    if shares and scene:
+        draw_table(sheet, side, shares, scene.provisional)
+    width = (_INNER + 0.4) / max(len(others), 2) - 0.4
+    row = [Box(MARGIN + index * (width + 0.4), middle + 0.1, width, _CHART) for index in range(len(others))]
+    draw_chart(sheet, side._replace(top=top + table, height=middle - top - table), first)
+    for box, chart in zip(row, others, strict=True):
+        draw_chart(sheet, box, chart)
     if scene is None:
         sheet.heading(main, captions.no_image(status))
     else:
-        draw_scene(sheet, main, scene)
+        sheet.heading(main, scene.title, scene.field.caption)
+        draw_map(sheet, frame, scene)
+        draw_legend(sheet, Box(MARGIN, frame.top + frame.height + 0.38, main.width, 0), marks, columns)
         for box, tile, subject in tiles:
             if subject:
                 sheet.text(box.left, box.top - 0.1, subject, 11, weight="bold")
@@ -47,18 +67,17 @@ def write_report(path: str | Path, status: Status) -> None:
     sheet.save(path)
 
 
-def _draw_charts(sheet: Sheet, box: Box, status: Status, scene: Scene | None) -> None:
+def _absent(status: Status) -> str:
+    return absent(status.snapshot.lcf) if status.snapshot and status.snapshot.lcf else ""
+
+
+def _charts(status: Status, scene: Scene | None) -> list[Chart]:
+    """Return the charts, the most telling first."""
     snapshot = status.snapshot
-    charts = [reference_chart(status, scene)]
-    if scene and snapshot and snapshot.library and (snapshot.completed or not snapshot.nnma):
+    charts = [*fit_charts(snapshot).values(), reference_chart(status)]
+    if scene and snapshot and snapshot.library and (snapshot.completed or len(charts) == 1):
         charts.append(mean_chart(snapshot))
-    if components := component_chart(snapshot):
-        charts.append(components)
-    height = box.height / len(charts)
-    lows, highs = zip(*(chart.limits()[0] for chart in charts), strict=True)
-    for index, chart in enumerate(charts):
-        axes = draw_chart(sheet, Box(box.left, box.top + index * height, box.width, height), chart)
-        axes.set_xlim(min(lows), max(highs))  # So that an edge is in the same place in each.
+    return [*charts, *filter(None, [component_chart(snapshot)])]
 
 
 def _arrange(scene: Scene, top: float) -> list[tuple[Box, Tile, str]]:
@@ -74,7 +93,9 @@ def _arrange(scene: Scene, top: float) -> list[tuple[Box, Tile, str]]:
     for row in filter(None, rows):
         width = (_INNER + _GAP) / max(len(row), _FEWEST_IN_A_ROW) - _GAP
         height = min(width / scene.field.aspect, _MAIN / 2) + 0.55
+        titles = fit_names([tile.title for tile, _ in row], width, 9.5)
         for column, (tile, subject) in enumerate(row):
-            placed.append((Box(MARGIN + column * (width + _GAP), top + 0.3, width, height), tile, subject))
+            box = Box(MARGIN + column * (width + _GAP), top + 0.3, width, height)
+            placed.append((box, replace(tile, title=titles[column]), subject))
         top += height + 0.4
     return placed

@@ -16,8 +16,7 @@ from beamline_analysis.data import PhaseMaps
 
 from ..status import Condition, Status
 from . import captions
-from ._colours import OTHER
-from ._scene import phase_keys
+from ._legend import absent, every_key, together
 from .headline import Headline, headline, notes
 
 _REFRESH_S = 0.2
@@ -44,13 +43,13 @@ def show_progress(get_status: Callable[[], Status], console: Console | None = No
 
 
 def print_summary(status: Status, console: Console | None = None) -> None:
-    """Print the vital figures, the table of phase shares, the notes, and every warning that still stands."""
+    """Print the vital figures, the composition, the notes, and every warning that still stands."""
     console = console or Console()
     snapshot, news = status.snapshot, headline(status)
     console.print(Text.assemble((captions.title(status), "bold"), ": ", _activity(news)))
     console.print(Text(_figures(news)), soft_wrap=True)
     if snapshot and snapshot.lcf:
-        console.print("", _shares(snapshot.lcf), "", sep="")
+        console.print("", _composition(snapshot.lcf), "", sep="")
     for note in filter(None, (captions.method(status), *notes(status))):
         console.print(Text(captions.plain(note), "dim"), soft_wrap=True)
     for warning in news.warnings:
@@ -116,15 +115,15 @@ def _bar(status: Status, news: Headline) -> RenderableType:
     return both
 
 
-def _shares(lcf: PhaseMaps) -> Table:
-    keys = phase_keys(lcf)
-    shares = {name: share for name, share in lcf.shares().items() if share or name in keys}
-    ranked = sorted(shares, key=shares.__getitem__, reverse=True)
-    table = Table("phase (provisional)" if lcf.provisional else "phase", "pixels", "", box=None)
-    table.columns[1].justify = "right"
-    for name in ranked[:_LISTED_PHASES]:
-        bar = Text("█" * round(24 * shares[name]), (keys[name].colour if name in keys else None) or OTHER)
-        table.add_row(Text(captions.plain(lcf.labels[lcf.phases.index(name)])), captions.percent(shares[name]), bar)
-    if rest := ranked[_LISTED_PHASES:]:
-        table.add_row(f"{len(rest)} more", captions.percent(sum(shares[name] for name in rest)))
+def _composition(lcf: PhaseMaps) -> Table:
+    keys = [key for key in every_key(lcf).values() if key.share]
+    if rest := keys[_LISTED_PHASES:]:
+        keys[_LISTED_PHASES:] = [together(rest)]
+    table = Table(box=None, caption=Text(absent(lcf), "dim") or None, caption_justify="left")
+    table.add_column("phase (provisional)" if lcf.provisional else "phase", overflow="fold")
+    for heading in ("of the material", "", "of the area"):
+        table.add_column(heading, justify="right" if heading else "left", no_wrap=True)
+    for key in keys:
+        bar = Text("█" * round(16 * (key.share or 0)), key.colour or "")
+        table.add_row(Text(key.label), Text(key.figure, "bold"), bar, Text(captions.percent(key.area or 0), "dim"))
     return table

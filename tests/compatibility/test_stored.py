@@ -8,7 +8,9 @@ from functools import reduce
 import numpy as np
 import pytest
 
+from beamline_analysis.formats import read_result
 from beamline_plugin import open_catalog, write_outputs
+from beamline_plugin.cli._housekeeping import list_scans
 from compatibility.make_stored import ARCHIVE, plain, read_everything
 
 # Attributes that the docs of 9e39c98 do not show may be renamed. The fitted models were never stored, and read as None.
@@ -59,3 +61,13 @@ def test_a_new_result_sets_the_old_one_aside_and_its_summary_keeps_every_key(unp
     assert then.keys() <= now.keys()
     for key in ("uid", "runs", "title", "state", "method", "signal", "energy_ev", "n_full"):
         assert now[key] == then[key]
+
+
+def test_an_old_result_has_the_composition_of_its_weights_and_its_listing_says_area(unpacked, capsys):
+    lcf = read_result(unpacked[0] / "plain" / "result.h5").lcf
+    amounts = dict(zip(lcf.phases, np.nansum(lcf.weights, axis=(1, 2)) / np.nansum(lcf.weights), strict=True))
+    for name, (share, error) in lcf.composition.items():
+        assert (share, np.isnan(error)) == (pytest.approx(amounts.pop(name), abs=1e-5), True)
+    assert not any(amounts.values())
+    list_scans(str(unpacked[0] / "catalog"))
+    assert "of the area: " in capsys.readouterr().out

@@ -10,6 +10,7 @@ import tifffile
 
 from beamline_analysis import analyze, read_library, read_stack
 from beamline_analysis.formats import read_result
+from beamline_plugin.views.names import brief, share_text
 from benchmarks.validation._maker import write_replay
 from support import toy
 from support.raw_scans import Style
@@ -52,7 +53,9 @@ def test_the_demo_matches_the_truth_and_its_uid_gives_the_same_result(cli, tmp_p
     with h5py.File("results/result.h5") as first, h5py.File("again/result.h5") as second:
         for name in ("stack/energy", "stack/data", "stack/shift", "lcf/weights", "lcf/dominant", "nnma/maps"):
             np.testing.assert_array_equal(first["entry"][name], second["entry"][name])
-    assert live["uid"] in cli("list")
+    label, largest = next(iter(live["composition"].items()))
+    assert live["uid"] in (listed := cli("list"))
+    assert f"{brief(label)} {share_text(**largest)}" in listed
 
 
 def test_the_columns_of_a_raw_scan_can_be_named(cli, files, tmp_path):

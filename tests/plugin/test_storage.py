@@ -58,6 +58,7 @@ def test_a_uid_gives_the_live_result_again_without_md_and_after_a_resume(catalog
     assert_array_equal(catalog.stack(first.uid[:8]).analyze().snapshot.lcf.weights, weights)
     assert_array_equal(catalog.result(first.uid)["weights"].read(), weights)
     assert catalog.scans(1)[0].phase_shares == live.status.snapshot.lcf.shares()
+    np.testing.assert_equal(catalog.scans(1)[0].composition, live.status.snapshot.lcf.composition)
     for unknown in ("nothing", "%", ""):
         with pytest.raises(InputError, match="has no run"):
             catalog.stack(unknown)

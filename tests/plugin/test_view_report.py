@@ -60,7 +60,7 @@ def test_the_report_holds_maps_method_warnings_and_uid(tmp_path, texts):
     ("snapshot", "expected"),
     [
         ({"names": AWKWARD, "present": range(0, 60, 6)}, "3 more"),
-        ({"lcf": None, "library": None, "pixel_um": None}, "Strongest NNMA component"),
+        ({"lcf": None, "library": None, "pixel_um": None}, "NNMA components"),
         ({"completed": COMPLETED}, "line: survey estimate"),
         ({"n_frames": 1, "lcf": None, "nnma": None, "shape": (3, 900)}, "Fluorescence / I0 at 7100.0 eV"),
         ({"shape": (900, 8)}, "8 \N{MULTIPLICATION SIGN} 900 pixels, width stretched 28.1 times"),

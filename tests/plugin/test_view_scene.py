@@ -164,7 +164,7 @@ def test_the_field_is_drawn_to_scale_or_says_that_it_is_not():
 
 def test_references_carry_the_map_colours_and_the_energies():
     status = make_status(make_snapshot(("a", "b", "c"), (0, 2), n_frames=5))
-    chart = reference_chart(status, compose(status.snapshot))
+    chart = reference_chart(status)
     assert [curve.colour for curve in chart.curves] == [None, PALETTE[0], PALETTE[2]]
     assert [tuple(energies) for energies in chart.marks.values()] == [PLANNED_EV[:5], PLANNED_EV[5:6], PLANNED_EV[6:]]
 

@@ -40,5 +40,6 @@ def test_the_summary_lists_shares_notes_and_warnings_as_plain_text():
     output = io.StringIO()
     print_summary(make_status(snapshot, title="[/x]", problems=("[/lost]",)), Console(file=output, width=100))
     lines = [" ".join(line.replace("█", "").split()) for line in output.getvalue().splitlines()]
-    assert {"[/x]: finished", "[/bold] :smile: 75.0%", "b [2J 25.0%", "I0 from [i0].", "Warning: [/lost]"} <= set(lines)
+    assert {"phase of the material of the area", "[/bold] :smile: 75.0% 75.0%", "b [2J 25.0% 25.0%"} <= set(lines)
+    assert {"[/x]: finished", "I0 from [i0].", "Warning: [/lost]"} <= set(lines)
     assert "absent" not in output.getvalue()

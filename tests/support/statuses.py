@@ -1,5 +1,7 @@
 """Statuses built by hand, whose every pixel is known."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from beamline_analysis.data.library import Library
@@ -27,7 +29,7 @@ def make_snapshot(names=("pyrite", "hematite"), present=(0, 1), shape=(30, 40), 
     dominant[0] = dominant[1, 0] = -1
     thickness[1, 0] = np.nan
     weights = np.array([thickness * (dominant == index) for index in range(len(names))])
-    images = np.tensordot(basis[present].T, weights[present], 1)
+    images = np.tensordot(basis.T, weights, 1)
     lcf = PhaseMaps(
         phases=library.names,
         present=np.isin(np.arange(len(names)), present),
@@ -83,3 +85,13 @@ def make_status(snapshot, **changes):
         "saved_s": 600.0 * 64,
     }
     return Status(**{**values, **changes})
+
+
+def make_mixture(share, names=("pyrite", "hematite"), **changes):
+    """The two-phase snapshot with this `share`, a number or one for each column, of the second phase in its pixels."""
+    snapshot = make_snapshot(names)
+    lcf = snapshot.lcf
+    weights = np.array([(1 - share) * lcf.thickness, share * lcf.thickness], np.float32)
+    dominant = np.where(lcf.dominant >= 0, np.nan_to_num(weights).argmax(axis=0), -1)
+    lcf = replace(lcf, **{"weights": weights, "dominant": dominant, "composition": {}, **changes})
+    return replace(snapshot, lcf=lcf, images=np.tensordot(lcf.basis.T, weights, 1))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -71,7 +72,8 @@ class PhaseMaps:
     labels : tuple of str, optional
         The name of each phase's group, such as "hematite or maghemite".
     composition : mapping of str to Share
-        Each group's share of the material in the whole field, the largest first.
+        Each group's share of the material in the whole field, the largest first. By default it is that of the
+        summed weights, and has NaN for an error.
     upper_limits : mapping of str to float
         The share that each absent reference is below, with 95% probability.
     """
@@ -99,6 +101,20 @@ class PhaseMaps:
         if not self.labels:
             object.__setattr__(self, "group", np.arange(len(self.phases)))
             object.__setattr__(self, "labels", self.phases)
+        if not self.composition:
+            amounts = {self.labels[n]: float(np.nansum(self.weight(n), dtype=float)) for n in self.leaders}
+            total, ranked = sum(amounts.values()) or 1.0, sorted(amounts, key=lambda label: -amounts[label])
+            object.__setattr__(self, "composition", {label: Share(amounts[label] / total, np.nan) for label in ranked})
+
+    @property
+    def leaders(self) -> list[int]:
+        """The index of the leader of each group that is present."""
+        return sorted(set(self.group[self.present].tolist()))
+
+    def weight(self, leader: int) -> Floats:
+        """Return the (y, x) summed weight of one of the `leaders`' groups."""
+        members = np.flatnonzero(self.present & (self.group == leader))
+        return np.asarray(reduce(np.add, (self.weights[n] for n in members)))
 
     @property
     def fractions(self) -> Floats:
@@ -106,7 +122,10 @@ class PhaseMaps:
         return np.asarray(self.weights / np.where(self.dominant >= 0, self.thickness, np.float32(np.nan)))
 
     def shares(self) -> dict[str, float]:
-        """Return the share of the pixels with signal that each phase dominates."""
+        """Return each phase's share of the area: of the pixels with signal, those that it dominates.
+
+        A phase that is 30% of every pixel has none. For the shares of the material, see `composition`.
+        """
         counts = np.bincount(self.dominant[self.dominant >= 0], minlength=len(self.phases))
         return dict(zip(self.phases, (counts / max(int(counts.sum()), 1)).tolist(), strict=True))
 

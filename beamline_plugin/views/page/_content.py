@@ -81,7 +81,7 @@ class Studio:
             newest = self._once("newest", lambda: newest_tile(status), snapshot, status.preview)
             tiles = (*scene.phases, *scene.components, *scene.checks, *filter(None, [newest]))[:MAX_TILES]
         energies = status.measured_ev, status.current_ev, status.coming_ev, status.state, status.library
-        references = self._once("references", lambda: reference_chart(status, scene), snapshot, *energies)
+        references = self._once("references", lambda: reference_chart(status), snapshot, *energies)
         components = self._once("components", lambda: component_chart(snapshot), snapshot)
         shown = scene or preview_scene(status)
         html = {
