@@ -71,6 +71,9 @@ def test_a_raw_scan_reads_alike_from_a_spreadsheet(save, style, dialect):
         ("# energy i0 i1 mu mu_ref", "e i0 air 1 mu", "no known detector", "mu_ref"),
         ("# energy  i0  Pb Lx  Pb Lx", "e i0 f1 f2", "no known detector", '"pb lx*"/i0'),
         ("# energy before ion1 ion2", "e i0 it ir", "ion1 falls at the edge", "ln(before/ion1)"),
+        ("# energy trans fluo ref", "e mu mu mu", "looks like a raw scan", "trans"),
+        ("%d\n Col 1 FOIL\n Col 2 FOIL_C1\n Col 3 FOIL_C2", "e i0 it", "'FOIL_C1' is no", "ln(foil_c1/foil_c2)"),
+        ("Foil\n200", "e i0 it", "no line that names each", "ln(col2/col3)"),
         ("# Foil", "e i0 it", "no line that names each", "ln($2/$3)"),
         ("# Foil", "1 kev i0 it", "no column labelled as the energy", "col2, ln(col3/col4)"),
         ("# angle i0 it", "deg i0 it", "no d-spacing", "12398.42/(2*3.13551*sin(col1)), ln(i0/it)"),
@@ -110,6 +113,36 @@ def test_a_faint_stored_transmission_yields_to_clear_fluorescence(save):
     library = read_library(save(Style("# energy i0 mu if", "e i0 faint f", "").text()))
     assert_true(library)
     assert read_library(save(Style("# energy i0 mu", "e i0 faint", "").text())).notes[0].startswith("Took mu ")
+
+
+@pytest.mark.parametrize(
+    ("labels", "columns"),
+    [
+        ("energy i0 normalized", "e i0 mu"),  # By I0 alone.
+        ("energy i0 if flat", "e i0 f 1"),
+        ("energy mu_sample mu_ref", "e mu f1"),
+        ("energy Absorption Reference", "e mu f1"),
+        ("energy mud_tr I0 Itr I0t Itrl", "e mu i0 it other other"),
+        ("energy_sp energy_rbv i0 it", "asked e i0 it"),
+        ("EnergyTarget EnergyActual i0 it", "asked e i0 it"),
+        ("emission_energy dcm_energy i0 mca1roi1 mca2roi1", "1 e i0 f1 f2"),
+    ],
+)
+def test_a_column_that_resembles_the_right_one_is_not_taken(save, labels, columns):
+    library = read_library(save(Style(f"# {labels}", columns, "").text()))
+    assert_true(library)
+    assert "differs" not in " ".join(library.notes)
+
+
+def test_stored_transmission_wins_a_near_tie_with_stored_fluorescence(save):
+    notes = read_library(save(Style("# energy mufluor mutrans", "e damped rough", "").text())).notes
+    assert notes[0].startswith("Took mutrans ")
+
+
+def test_a_second_reading_of_the_energy_is_pointed_out(save):
+    library = read_library(save(Style("# enc_energy mono_energy a b", "e asked i0 it", "").text()), columns="ln(a/b)")
+    assert_true(library)
+    assert library.notes[0] == "Took enc_energy as the energy of scan; mono_energy differs from it by up to 3.0 eV."
 
 
 def test_a_reference_without_an_edge_is_read_when_it_is_picked(save):

@@ -42,6 +42,8 @@ COLUMNS = {
     "f1": 1e4 * _BEAM * (0.1 + TRUTH + 0.05 * np.sin(ENERGY_EV / 9)),
     "f2": 1e4 * _BEAM * (0.1 + TRUTH - 0.05 * np.sin(ENERGY_EV / 9)),
     "other": _BEAM * (900 + 30 * _noise[2]),  # Another element's line.
+    "damped": np.tanh(TRUTH) + 2.5e-3 * _noise[1],  # Self-absorbed, and a little clearer than "rough".
+    "rough": MU + 4e-3 * _noise[2],
     "icr": 1e5 * _BEAM * (1 + np.sqrt(TRUTH)),
 }
 
@@ -159,6 +161,14 @@ STYLES = {
         "#L Mon  Counter 2  Ion1  Ion2  Epoch  ZapEnergy",
         "i0 0 it ir clock kev",
         "ln(Mon/Ion1)",
+    ),
+    "chambers, with the monitor last": Style(
+        "#Energy Ioni2 Ioni3 Energy Fluo_1 Monitor Ioni1", "e it ir 0 0 0 i0", "ln(Ioni1/Ioni2)"
+    ),
+    "each element's windows": Style(
+        "# ivu_energy dcm_energy I0 xs_ch1_roi1 xs_ch1_roi2 xs_ch2_roi1 xs_ch2_roi2",
+        "asked e i0 f1 other f2 other",
+        "(xs_ch1_roi1+xs_ch2_roi1)/I0",
     ),
     "fio": Style(
         "!\n%p\nslit = 2\n%d\n Col 1 energy DOUBLE\n Col 2 ic1 DOUBLE\n Col 3 ic2 DOUBLE\n Col 4 ic3 DOUBLE",

@@ -70,7 +70,8 @@ def _legends(header: list[str]) -> Iterator[list[str]]:
     for pattern in _NUMBERED:
         found = {int(n): label.strip(" \t*") for n, label in re.findall(pattern, text, re.MULTILINE | re.IGNORECASE)}
         # Numbered remarks do not name the energy.
-        if sorted(found) == list(range(1, len(found) + 1)) and _AXIS.search(" ".join(found.values())):
+        are_labels = pattern == _NUMBERED[0] or _AXIS.search(" ".join(found.values()))
+        if found and sorted(found) == list(range(1, len(found) + 1)) and are_labels:
             yield [found[n] for n in sorted(found)]
     yield re.findall(r"(?m)^[^\w\n]*[PD]\d+ = \{(.*?)\}", text)
     if modes := re.search(r"(?m)^[^\w\n]*Mode\s+0\s+0\s+([\d\s]+)\n\W*Offset", text):

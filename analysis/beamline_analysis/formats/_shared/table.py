@@ -14,6 +14,7 @@ from .headers import column_labels, header_lines, split_cells
 
 _COMMENT = re.compile(r'[\s"]*(?!#N/A|#[A-Z/0]+[!?])[#%*!`]')  # A spreadsheet's #DIV/0! is no comment.
 _DELIMITERS = ("\t", ";", " ", ",", "|")
+_PREAMBLE_ROWS = 10
 _MISSING = {"", "na", "n/a", "#n/a", "null", "none", "-"}
 _NUMBER = {
     mark: re.compile(
@@ -21,11 +22,14 @@ _NUMBER = {
     )
     for mark, group in (".,", ",.")
 }
-# Labels of the energy, the surest first. An undulator's is not the beam's, and a set point is second best.
+_SET_POINT = r"request|(?<!off)set|demand|goal|target|nominal|(?<![a-z])(sp|req|cmd)(?![a-z])"
+_OTHER_DEVICE = r"undul|gap|(?<![a-z])ring|storage|emission|analy[sz]er|(^|\s)(id|ivu|epu|und)(?![a-z])"
+NOT_THE_BEAM = re.compile(f"{_SET_POINT}|{_OTHER_DEVICE}")
+# Labels of the energy, the surest first. A set point is second best.
 _ENERGIES = (
-    r"(?!.*(request|(?<!off)set|demand|\bsp\b))((photon|mono|beam|achieved)?[ _]?(energ|énerg)|(e|en|k?ev)\b|e_k?ev)",
-    r"(?!.*(request|(?<!off)set|demand|\bsp\b|undul|gap|ring)).*energy",
-    r"(?!.*(undul|gap|ring)).*energy",
+    rf"(?!.*({NOT_THE_BEAM.pattern}))((photon|mono|beam|achieved|enc)?[ _]?(energ|énerg)|(e|en|k?ev)\b|e_k?ev)",
+    rf"(?!.*({NOT_THE_BEAM.pattern})).*energy",
+    rf"(?!.*({_OTHER_DEVICE})).*energy",
 )
 _ENERGY_LABEL = re.compile(r"((photon )?energy|e)?[ _/]*[(\[]?(k?ev)?[)\]]?(?<=.)", re.IGNORECASE)
 _MISTYPED = re.compile(r"\d[\d.,]*\S?\d*|[^\d\s]+ ?\d{3,5}[.,]\d+|#.*|nan|n/a", re.IGNORECASE)
@@ -161,14 +165,23 @@ def _first_row(rows: list[Row], numeric: list[bool], mark: str) -> int:
     labelled = False
     for index, (_, cells) in enumerate(rows):
         values = [_number(cell, mark) for cell in compress(cells, numeric)]
-        if values and None not in values and any(value == value for value in values):
-            return index
         fits = bool(values) and len(cells) == len(numeric)
+        if values and None not in values and any(value == value for value in values):
+            if fits or labelled or index > _PREAMBLE_ROWS or _resembles(values, rows[index + 1 :], numeric, mark):
+                return index
+            continue  # Such as the number of points.
         if fits and any(map(_ENERGY_LABEL.fullmatch, cells)):
             labelled = True
         elif fits and (_MISTYPED.fullmatch(cells[0]) or (labelled and re.search(r"\w", "".join(cells)))):
             return index
     raise NotATableError("holds no rows of numbers; give a text table with a row for each energy")
+
+
+def _resembles(values: list[float | None], below: list[Row], numeric: list[bool], mark: str) -> bool:
+    """Return whether a row of another width has a number close to the one in the next full row."""
+    full = next((cells for _, cells in below if len(cells) == len(numeric)), [])
+    pairs = np.array(list(zip(values, (_number(cell, mark) for cell in compress(full, numeric)), strict=False)), float)
+    return not pairs.size or bool(np.isclose(*pairs.T, rtol=0.1).any())
 
 
 def _row_values(row: Row, numeric: list[bool], mark: str) -> list[float]:

@@ -16,25 +16,29 @@ _ROLES = (
     ("other", r"(.*_)?(i?ref(er(ence)?)?|std|err(or)?|(true)?[io]cr|gain|off(set)?|dt_corr_i0|dxp|bkg)\d*(_.*)?"),
     ("normalised", rf"flat{_UNITS}"),
     ("normalised", rf"norm(_?(trans|fluor)|ali[sz]ed)?{_UNITS}"),
-    ("absorption", rf"(x?mu|μ|µ)(_?(t|f|trans|fluor?|01|e))?{_UNITS}"),
-    ("absorption", r"(ln|log)_?i_?[0o]_?i_?[t1]|(i?ff?|fluor?|[tp][ef]y)(_over_)?i0"),
+    ("absorption", rf"(x?mu|μ|µ)(_?([tfex]|tr|fl|trans|fluor?|01|sample))?{_UNITS}"),
+    ("absorption", rf"absor(ption|bance){_UNITS}"),
+    ("absorption", r"(ln|log)_?i_?[0o]_?i_?[t1]|(i?ff?|fluor?|[tp][ef]y)(_over_|_)?i0(_\d+)?"),
     ("", r".*_over_i0"),
     ("incident", r"i_?[0o](_(counts|[npu]?a|v))?|i_?zero"),
     ("incident", r"(.*_)?i0(_.*)?|i_?(o|zero)_.*|.*_id1_mcs04_fbk"),
     ("incident", r"mon(itor)?(_counts)?"),
-    ("transmitted", r"i_?(t|trans)(_.*)?|trans(mitted)?(_counts)?|.*_id1_mcs05_fbk"),
+    ("transmitted", r"i_?(t|tr|trans)(_.*)?|trans(mitted)?(_counts)?|.*_id1_mcs05_fbk"),
     ("transmitted", r"i_?1(_.*)?"),
-    ("chamber", r"(ic|ion)_?\d(_.*)?"),
+    ("chamber", r"(ic|ioni?)_?\d(_.*)?"),
     ("corrected", r"dtc\d+(_.*)?|(?=.*(sum|corr))(.*_)?[a-z]{1,2}_?[klm][ab]\d?(_.*)?|fl(a|uo)tot"),
     ("emitted", r"i_?(f|ff|fluor?|fch|ey?|y)_?\d*(_(?!raw).*)?|(.*_)?(t[ef]y|p[ef]y|lytle|pips|vortex|sdd)\d*(_.*)?"),
-    ("emitted", r"(.*_)?(fluor?(escence)?|ff|fla|roi|sca|mca)_?\d*(_.*)?(?<!raw)|.*_id1_mcs03_fbk"),
+    ("emitted", r"(.*_)?(fluor?(escence)?|ff|fla|roi|sca|mca)_?\d*(_.*|roi\d+)?(?<!raw)|.*_id1_mcs03_fbk"),
     ("emitted", r"(.*_)?[a-z]{1,2}_?[klm][ab]\d?(_.*)?"),  # An emission line, such as Fe_Ka.
 )
 # Channels of a fluorescence detector that count something else than its line.
 _NOT_A_LINE = re.compile(r"clock|time|factor|output|input|total|norm|slow|fast")
+_DAMPED = re.compile(r"(mu_?|\b[if])f|fluo|[tp][ef]y", re.IGNORECASE)  # Stored fluorescence or yield.
+_ELEMENT = re.compile(r"(?<![a-z])(ch(an(nel)?)?|mca|det|el(em(ent)?)?)_?\d+")
 ABSOLUTE = re.compile(r"\bod\b|optical.density|cm\^?[2²]\s*/\s*g", re.IGNORECASE)
 _PARENTHESIS = re.compile(r"\s*[(\[].*")
 _CLEAR = 20  # Times the noise.
+_UNDAMPED = 2  # Transmission wins a near tie, since self-absorption damps fluorescence and leaves it no noisier.
 FEW_POINTS = 30  # With fewer, noise cannot be told from structure.
 
 
@@ -70,24 +74,26 @@ def choose_channel(table: Table, energy_ev: Floats) -> Channel:
     """Return the most processed form of the absorption that has an edge; of several, the one with the clearest."""
     roles: dict[str, list[tuple[int, int]]] = defaultdict(list)
     for index, label in enumerate(table.labels):
-        found, rank = role(label)
-        roles[found].append((rank, index))
-
-    def stored(name: str) -> list[Channel]:
-        return [
-            Channel(spell(table, n), table.values[:, n], scale_of(table.labels[n])) for n in _preferred(roles[name])
-        ]
-
+        if np.nan_to_num(table.values[:, index]).any():  # Programs also write the channels that are not connected.
+            found, rank = role(label)
+            roles[found].append((rank, index))
     best = max(
-        stored("normalised") or stored("absorption"), key=lambda one: edge_clarity(energy_ev, one.values), default=None
+        (
+            Channel(spell(table, n), table.values[:, n], scale_of(table.labels[n]))
+            for n in _preferred(roles["normalised"] or roles["absorption"])
+        ),
+        key=lambda one: edge_clarity(energy_ev, one.values) * (1 if _DAMPED.search(one.formula) else _UNDAMPED),
+        default=None,
     )
-    if best and (best.scale == "final" or not roles["incident"]):
+    if best and roles["incident"] and roles["normalised"]:
+        best = best._replace(scale=None)  # Beside I0, "norm" may only mean divided by it.
+    elif best and (best.scale == "final" or not roles["incident"]):
         return best
     clarity = edge_clarity(energy_ev, best.values) if best else 0
     try:
         counted = _from_counters(table, energy_ev, roles)
     except InputError:
-        if best and clarity:
+        if best and (clarity or roles["normalised"]):
             return best
         raise
     # Some beamlines store the transmission of every specimen, however dilute.
@@ -98,7 +104,8 @@ def _from_counters(table: Table, energy_ev: Floats, roles: dict[str, list[tuple[
     def clarity(channel: Channel) -> float:
         return edge_clarity(energy_ev, channel.values)
 
-    chambers = [index for _, index in roles["chamber"]]  # In the order that the beam passes them.
+    # In the order that the beam passes them. SPEC writes the monitor last.
+    chambers = sorted((index for _, index in roles["chamber"]), key=lambda n: re.findall(r"\d", table.labels[n])[0])
     incident = _preferred(roles["incident"]) or chambers[:1]
     if len(incident) != 1:
         raise doubt(table, f"has {len(incident) or 'no'} columns that could be I0, and no absorption with an edge")
@@ -115,8 +122,7 @@ def _from_counters(table: Table, energy_ev: Floats, roles: dict[str, list[tuple[
             sums = [_summed(table, family, energy_ev, i0, i0_name) for family in _families(table, roles[name])]
             if with_edge := list(filter(clarity, sums)):
                 break
-    # Transmission wins a near tie, since self-absorption damps fluorescence and leaves it no noisier.
-    scored = [(2 * clarity(one), one) for one in ratios] + [(clarity(one), one) for one in with_edge]
+    scored = [(_UNDAMPED * clarity(one), one) for one in ratios] + [(clarity(one), one) for one in with_edge]
     score, best = max(scored, key=lambda pair: pair[0], default=(0, None))
     if best is None or not score:
         span = f"{energy_ev.min():.0f} and {energy_ev.max():.0f} eV"
@@ -169,11 +175,11 @@ def _over(table: Table, index: int, i0: Floats) -> Floats:
 
 
 def _families(table: Table, ranked: list[tuple[int, int]]) -> list[list[int]]:
-    """Group the elements of a detector, whose labels differ in their last number alone."""
+    """Group the elements of a detector, whose labels differ in the element's number alone, or else in their last."""
     families = defaultdict(list)
     for _, index in ranked:
         name = re.sub(r"_c\d+$", "", key(table.labels[index]))  # The column's own number.
-        families[re.sub(r"\d+(?=\D*$)", "", name)].append(index)
+        families[re.sub(_ELEMENT if _ELEMENT.search(name) else r"\d+(?=\D*$)", "#", name)].append(index)
     return list(families.values())
 
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from ...data import Floats, InputError
 from .._shared.guard import read_text
-from .._shared.table import NotATableError, Table, parse_table, read_table
+from .._shared.table import NOT_THE_BEAM, NotATableError, Table, parse_table, read_table
 from ._axis import ANGLE, scan_ev
 from ._channels import ABSOLUTE, FEW_POINTS, Channel, choose_channel, doubt, edge_clarity, role, scale_of
-from ._formulas import Formula, NoSuchColumnError, key, listing
+from ._formulas import Formula, NoSuchColumnError, key, listing, spell
 from ._references import SOFT_EV, Spectrum, Unread
 from ._writers import FORMULA
 
@@ -20,9 +20,13 @@ _INDEX = ("", "index", "id", "no", "no.", "point", "row")
 _UNCERTAINTY = re.compile(r"(.*?)[\W_]*(err(ors?)?|sd|std(dev|err)?|stdev|sigma|uncertainty)\W*", re.IGNORECASE)
 _SWEEP_POINTS, _SWEEP_TOLERANCE = 10, 0.02  # The tolerance is a share of the spectrum's height.
 _NOT_ABSORPTION = re.compile(r"(?im)^#.*(output_filetype:|saving .* as ).*(chi\(|deriv)")
+_SAME_EV = 0.5
 _STORED = ("normalised", "absorption")
 # Keys of labels that no reference has, and of those that only a reference without an edge has not.
-_COUNTER = re.compile(r"(ch(an(nel)?)?|det(ector)?|roi|mca|sca|adc|vfc|ic|ion|counter|diode)_?\d+|i_?[tf1]|[tp][ef]y")
+_COUNTER = re.compile(
+    r"(ch(an(nel)?)?|det(ector)?|roi|mca|sca|adc|vfc|ic|ion|counter|diode)_?\d+|i_?[tf1]|[tp][ef]y"
+    r"|trans(mission)?|fluo(r|rescence)?"
+)
 _BOOKKEEPING = re.compile(r"time|clock|epoch|dwell|gain|current|temp|theta|angle|energ|(^|_)(sec|ring|mono|gap)")
 
 
@@ -76,7 +80,7 @@ def _spectra(table: Table, path: Path, name: str, request: Request, scan: bool =
         raise NotATableError("holds a derivative or EXAFS; export the normalised absorption instead")
     final = path.suffix.lower() == ".nor" or bool(re.search(r"(?i)output_filetype:.*normalized", table.header))
     if by_formula := _by_formula(table, path, request):
-        energy_ev, channel = by_formula
+        energy, energy_ev, channel = by_formula
     else:
         energy, energy_ev = _energies(table, scan)
         columns = [(label, table.values[:, index]) for index, label in enumerate(labels) if index != energy]
@@ -87,6 +91,8 @@ def _spectra(table: Table, path: Path, name: str, request: Request, scan: bool =
         else:
             return _references(table, energy_ev, columns, path, request, final)
     _check_sweeps(energy_ev, channel.values)
+    if energy is not None and (rival := _rival_energy(table, energy, energy_ev)):
+        request.notes.append(f"Took {spell(table, energy)} as the energy of {name}; {rival}.")
     if missing := np.count_nonzero(~np.isfinite(channel.values)):
         request.notes.append(f"Skipped the points of {name} that are empty, infinite or without beam: {missing}.")
     scale = channel.scale or ("final" if final else None)
@@ -106,7 +112,7 @@ def _with_sure_labels(table: Table) -> Table:
 def _energies(table: Table, scan: bool = False) -> tuple[int, Floats]:
     """Return which column is the energy, or else the angle that was reached, or else the first; and its energies."""
     angles = [index for index, label in enumerate(table.labels) if ANGLE.match(label)]
-    reached = [index for index in angles if not re.search(r"(?i)request|set|demand", table.labels[index])]
+    reached = [index for index in angles if not NOT_THE_BEAM.search(key(table.labels[index]))]
     index = next(index for index in (table.energy_column, *reached, *angles, 0) if index is not None)
     label = table.labels[index] if table.labels else ""
     if scan and table.energy_column is None and not angles:
@@ -122,7 +128,16 @@ def _energies(table: Table, scan: bool = False) -> tuple[int, Floats]:
         ) from error
 
 
-def _by_formula(table: Table, path: Path, request: Request) -> tuple[Floats, Channel] | None:
+def _rival_energy(table: Table, energy: int, energy_ev: Floats) -> str | None:
+    """Describe another column that may as well be the beam's energy, such as an encoder's beside a motor's."""
+    for index, label in enumerate(table.labels or ("",) * len(table.places)):
+        apart_ev = min(np.abs(unit * table.values[:, index] - energy_ev).max() for unit in (1, 1000))
+        if index != energy and _SAME_EV < apart_ev < np.ptp(energy_ev) / 20 and not NOT_THE_BEAM.search(key(label)):
+            return f"{spell(table, index)} differs from it by up to {apart_ev:.1f} eV"
+    return None
+
+
+def _by_formula(table: Table, path: Path, request: Request) -> tuple[int | None, Floats, Channel] | None:
     """Apply the formula given for this file, or else the first for any file whose columns this one has."""
     own = [formula for formula in request.formulas if formula.files and formula.names(path)]
     for formula in own[:1] or [formula for formula in request.formulas if not formula.files]:
@@ -135,12 +150,12 @@ def _by_formula(table: Table, path: Path, request: Request) -> tuple[Floats, Cha
             continue
         request.used.add(formula)
         if formula.energy is None:
-            energy_ev = _energies(table)[1]
+            energy, energy_ev = _energies(table)
         else:
-            energy, energy_label = formula.apply(table, formula.energy)
-            energy_ev = scan_ev(energy, energy_label or "", table.header)
+            given, energy_label = formula.apply(table, formula.energy)
+            energy, energy_ev = None, scan_ev(given, energy_label or "", table.header)
         channel = Channel("", values, "raw") if label is None else _lone_channel(label, values)
-        return energy_ev, channel._replace(formula=formula.text)
+        return energy, energy_ev, channel._replace(formula=formula.text)
     return None
 
 
