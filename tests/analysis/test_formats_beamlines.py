@@ -128,6 +128,23 @@ def test_a_position_for_each_pixel_tells_the_axes(tmp_path, order, width):
     assert stack.pixel_um == pytest.approx((0.2, 0.1), rel=0.02)
 
 
+def test_an_energy_axis_as_long_as_another_is_told_by_the_flats_or_noted(tmp_path):
+    cube = COUNTS[:, :, :4]
+    with h5py.File(path := tmp_path / "cube.h5", "w") as file:
+        file.create_group("exchange").update(data=cube, energy=ENERGY_EV)
+    assert read_stack(path).notes == ("Several axes of (4, 5, 4) fit the energies; took axis 2, counted from 0.",)
+    with h5py.File(path, "r+") as file:
+        file["exchange/data_white"] = 2 * cube[:2]
+    np.testing.assert_array_equal((stack := read_stack(path)).data, cube)
+    assert not stack.notes
+
+
+def test_images_past_a_headers_energies_are_noted(tmp_path):
+    path = write_sdf(tmp_path)
+    (tmp_path / "scan_a004.xim").write_bytes((tmp_path / "scan_a000.xim").read_bytes())
+    assert read_stack(path).notes == ("Left out the images for which the header lists no energy: 1.",)
+
+
 def test_the_rows_of_a_serpentine_scan_are_put_in_order(tmp_path):
     data, x = COUNTS.copy(), X_UM.copy()
     data[:, 1::2], x[1::2] = COUNTS[:, 1::2, ::-1], X_UM[1::2, ::-1]

@@ -1,5 +1,6 @@
 """Damaged stacks are read rightly or refused in one line, quickly and in little memory."""
 
+import struct
 import time
 import tracemalloc
 
@@ -101,6 +102,14 @@ def test_a_damaged_detector_is_not_replaced_by_another(tmp_path):
     content = path.read_bytes()
     path.write_bytes(content[:at] + bytes(4) + content[at + 4 :])
     with pytest.raises(InputError, match="is damaged"):
+        read_stack(path)
+
+
+def test_a_string_that_claims_a_gigabyte_is_refused_before_hdf5_allocates_it(tmp_path):
+    content = bytearray((path := beamlines.write_nxdata(tmp_path)).read_bytes())
+    content[content.index(struct.pack("<IQ", len("NXdata"), content.index(b"GCOL"))) + 3] = 0x40
+    path.write_bytes(content)
+    with pytest.raises(InputError, match="is damaged where it keeps its text"):
         read_stack(path)
 
 

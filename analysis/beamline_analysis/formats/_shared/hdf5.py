@@ -19,22 +19,31 @@ _SEARCHED_BYTES = 4_000_000
 
 
 def check_strings(path: Path) -> None:
-    """Refuse a file whose heap of strings has an entry of no length, which the HDF5 library would read for ever.
+    """Refuse damaged strings on which the HDF5 library would loop for ever, or allocate gigabytes.
 
     Only the ends of a large file are searched, since the images lie between them.
     """
     with path.open("rb") as file:
         head = file.read(_SEARCHED_BYTES)
         file.seek(max(len(head), path.stat().st_size - _SEARCHED_BYTES))
-        parts = head, file.read()
-    for part in parts:
+        parts = {file.tell(): file.read(), 0: head}
+    for start, part in parts.items():
         for heap in re.finditer(rb"GCOL\x01\0\0\0(.{8})", part, re.DOTALL):
             at, end = heap.end(), min(heap.start() + int.from_bytes(heap[1], "little"), len(part))
+            overlong = _overlong(part, start + heap.start())
             while at + 16 <= end:
                 number, size = struct.unpack_from("<H6xQ", part, at)
-                if not (number or size):
+                # Heaps also hold what is no text, such as the sources of a virtual dataset.
+                if not (number or size) or (number in overlong and b"\0" not in part[at + 16 : at + 16 + size]):
                     raise InputError("is damaged where it keeps its text; copy or save it again")
                 at += 16 + size + -size % 8 if number else size  # Entry 0 is the free space, with its own header.
+
+
+def _overlong(part: bytes, heap: int) -> set[int]:
+    """Return the entries that are only ever named with a huge length, as (length, heap's address, entry)."""
+    uses = re.finditer(re.escape(struct.pack("<Q", heap)) + rb"(?=(..)\0\0)", part, re.DOTALL)
+    claims = {(use[1], int.from_bytes(part[use.start() - 4 : use.start()], "little") > MAX_TEXT_BYTES) for use in uses}
+    return {int.from_bytes(entry, "little") for entry, _ in claims if any(entry) and (entry, False) not in claims}
 
 
 def texts(value: Any) -> list[str]:

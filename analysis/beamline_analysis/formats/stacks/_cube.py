@@ -50,11 +50,17 @@ def read_cube(
     """
     energy_ev = hdf5.energies(parts["energy"]) if "energy" in parts else None
     y, x = (_positions(parts.get(role)) for role in "yx")
-    data = DiskStack.of(path, stored, _order(stored.shape, axes, usual, energy_ev, y, x))
+    orders = _orders(stored.shape, axes, usual, energy_ev, y, x)
+    # Flats and darks are stored as the images are, but their number is their own.
+    for shape in (parts[role].shape for role in ("flat", "dark") if role in parts and parts[role].ndim == stored.ndim):
+        orders = [order for order in orders if all(shape[axis] == stored.shape[axis] for axis in order[1:])] or orders
+    data = DiskStack.of(path, stored, orders[0])
+    unsure = energy_ev is not None and len({order[0] for order in orders}) > 1
+    notes = (f"Several axes of {stored.shape} fit the energies; took axis {orders[0][0]}, counted from 0.",) * unsure
     if data.axes[1] > data.axes[2]:  # A position for each pixel is stored as the images are.
         y, x = (at and at._replace(values=at.values.T) for at in (y, x))
     flat, dark = (_camera_images(path, parts.get(role), data) for role in ("flat", "dark"))
-    return Contents(data, energy_ev, hdf5.stated_signal(stored), y, x, flat=flat, dark=dark)
+    return Contents(data, energy_ev, hdf5.stated_signal(stored), y, x, flat=flat, dark=dark, notes=notes)
 
 
 def _positions(dataset: Any) -> Quantity | None:
@@ -64,15 +70,15 @@ def _positions(dataset: Any) -> Quantity | None:
     return Quantity(hdf5.load(dataset).astype(float), hdf5.units(dataset) or (named[0] if named else ""))
 
 
-def _order(
+def _orders(
     shape: tuple[int, ...],
     stated: Sequence[str | None],
     usual: Sequence[int],
     energy_ev: Floats | None,
     y: Quantity | None,
     x: Quantity | None,
-) -> tuple[int, ...]:
-    """Return the axes that hold energy, y and x."""
+) -> list[tuple[int, ...]]:
+    """Return the axes that may hold energy, y and x, the likeliest first."""
     used = [axis for axis, size in enumerate(shape) if size > 1 or len(shape) == 3]
     if len(used) != 3:
         raise InputError(f"holds an array of shape {shape}; give a stack with the axes (energy, y, x)")
@@ -86,7 +92,7 @@ def _order(
     for place, positions in ((1, y), (2, x)):
         if positions is not None:
             orders = [order for order in orders if _runs_along(positions.values, shape, order, place)] or orders
-    return orders[0]
+    return orders
 
 
 def _runs_along(positions: Floats, shape: tuple[int, ...], order: tuple[int, ...], place: int) -> bool:

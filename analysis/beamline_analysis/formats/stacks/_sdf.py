@@ -60,6 +60,8 @@ def read_sdf(path: Path, channel: Choice, region: Choice) -> Contents:
     notes = [*on_region, *on_channel]
     if len(taken) < energy_ev.size:
         notes.append(f"Only {len(taken)} of the header's {energy_ev.size} frames exist; left the others out.")
+    if unlisted := len(on_disk) - len(numbers):
+        notes.append(f"Left out the images for which the header lists no energy: {unlisted}.")
     if partial := [name for index, name in enumerate(names) if index != chosen and index not in images]:
         notes.append(f"Left out the channels that lack some of their images: {', '.join(partial)}.")
     if np.isnan(data[-1, -1, -1]):
