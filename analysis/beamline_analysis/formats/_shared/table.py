@@ -181,7 +181,7 @@ def _resembles(values: list[float | None], below: list[Row], numeric: list[bool]
     """Return whether a row of another width has a number close to the one in the next full row."""
     full = next((cells for _, cells in below if len(cells) == len(numeric)), [])
     pairs = np.array(list(zip(values, (_number(cell, mark) for cell in compress(full, numeric)), strict=False)), float)
-    return not pairs.size or bool(np.isclose(*pairs.T, rtol=0.1).any())
+    return not pairs.size or bool(np.isclose(pairs[:, 0], pairs[:, 1], rtol=0.1).any())
 
 
 def _row_values(row: Row, numeric: list[bool], mark: str) -> list[float]:
