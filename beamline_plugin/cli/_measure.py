@@ -1,6 +1,5 @@
 """`measure`: a table and the spectra of a result's regions."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -60,7 +59,7 @@ class Dividing:
         from beamline_analysis.measure import particles, regions
 
         if self.box:
-            return regions.from_boxes(snapshot, [_box(text) for text in self.box])
+            return regions.from_boxes(snapshot, [data.Box.of(text, "--box").slices for text in self.box])
         if self.mask:
             if not (found := regions.from_mask(snapshot, formats.read_image(self.mask))):
                 raise InputError(f"{self.mask} is 0 everywhere; label each region with a number")
@@ -70,13 +69,6 @@ class Dividing:
         if self.phases:
             return regions.from_phases(snapshot)
         return particles.find_particles(snapshot, **self._particle_options)
-
-
-def _box(text: str) -> tuple[slice, slice]:
-    if not (match := re.fullmatch(r"(\d*):(\d*),(\d*):(\d*)", re.sub(r"\s*([:,])\s*", r"\1", text.strip()))):
-        raise InputError(f"--box is {text!r}; give its rows and its columns, such as 10:30,40:55")
-    ends = [int(end) if end else None for end in match.groups()]
-    return slice(*ends[:2]), slice(*ends[2:])
 
 
 def measure(

@@ -12,7 +12,7 @@ from typer import Option
 
 import beamline_plugin as plugin
 from beamline_analysis import data, formats, selection
-from beamline_analysis.data import FITS, AnalysisOptions, InputError
+from beamline_analysis.data import FITS, AnalysisOptions, Box, InputError
 
 DEFAULT_ENERGIES = 16
 IN_MEMORY_BYTES = 1 << 30
@@ -88,6 +88,14 @@ def arranged(library: "data.Library", groups: list[str] | None, shifts: list[str
     return replace(library, groups=named or library.groups).shifted(each_ev=each_ev)
 
 
+def _dropped(text: str) -> tuple[float, float] | float:
+    low, colon, high = text.partition(":")
+    try:
+        return (float(low), float(high)) if colon else float(low)
+    except ValueError:
+        raise InputError(f"--drop is {text!r}; give one energy in eV, or a range such as 7100:7105") from None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Fitting:
     """How to analyse. An option that is not given is as the run stored it, or else the default."""
@@ -101,6 +109,15 @@ class Fitting:
     shift: ShiftOption = None
     signal: SignalOption = None
     i0: Annotated[Path | None, Option("--i0", metavar="FILE", help="I0 against energy, in counts or kHz.")] = None
+    i0_region: Annotated[
+        str | None,
+        Option("--i0-region", metavar="ROWS,COLUMNS", help="Take I0 from this empty box, such as 0:10,0:20."),
+    ] = None
+    dark: Annotated[float | None, Option(metavar="COUNTS", help="What a pixel reads without the beam.")] = None
+    crop: Annotated[str | None, Option(metavar="ROWS,COLUMNS", help="Map only this box, such as 10:90,40:120.")] = None
+    drop: Annotated[
+        list[str] | None, Option(metavar="EV|LOW:HIGH", help="Leave out the frames at these energies. Repeatable.")
+    ] = None
     saturation: Annotated[float | None, Option(metavar="COUNTS", help="Mask readings at or above this.")] = None
     align: Annotated[bool | None, Option("--align/--no-align", help="Correct drift.  [default: align]")] = None
     align_channel: Annotated[str | None, Option(metavar="NAME", help="Measure drift on this channel.")] = None
@@ -151,9 +168,17 @@ class Fitting:
         return replace(stored or AnalysisOptions(), **self.changes())
 
     def changes(self) -> dict[str, Any]:
-
-        given = {**vars(self), "i0": self.i0 and formats.read_i0(self.i0)}
-        return {name: given[name] for name in AnalysisOptions.__dataclass_fields__ if given.get(name) is not None}
+        if self.i0 and self.i0_region:
+            raise InputError("--i0 and --i0-region each give I0; give one")
+        given: dict[str, Any] = {
+            **vars(self),
+            "i0": self.i0 and formats.read_i0(self.i0),
+            "i0_region": self.i0_region and Box.of(self.i0_region, "--i0-region"),
+            "crop": self.crop and Box.of(self.crop, "--crop"),
+            "drop_ev": self.drop and [_dropped(text) for text in self.drop],
+        }
+        changes = {name: given[name] for name in AnalysisOptions.__dataclass_fields__ if given.get(name) is not None}
+        return changes | ({"i0_region": None} if self.i0 else {})  # or a stored region would override the file
 
     @property
     def files(self) -> list[Path]:

@@ -34,10 +34,11 @@ def check_fit(library: Library | None, options: AnalysisOptions, planned_ev: Seq
 
 
 def check_images(beamline: Beamline, options: AnalysisOptions, channels: Mapping[str, Array]) -> None:
-    """Check the channels that were given or named against the beamline's images."""
+    """Check the boxes and channels that were given or named against the beamline's images."""
     fields = beamline.setup.describe(beamline.detectors)
     if fields.shape:
         check_channels(channels, tuple(fields.shape))
+        options.check_field(tuple(fields.shape))
     if options.align_channel not in (None, *(names := [*(fields.channel_keys or ()), *channels])):
         raise InputError(
             f"there is no channel {options.align_channel!r} to align on; the scan has {', '.join(names) or 'none'}"

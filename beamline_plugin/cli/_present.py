@@ -13,7 +13,6 @@ import beamline_plugin as plugin
 from beamline_analysis import components, data, formats
 from beamline_analysis.data import BeamlineError, InputError
 
-from ..status import Halt
 from ._options import Showing
 
 
@@ -73,6 +72,8 @@ def _linger(url: str) -> None:
 
 def ended_by(error: Exception, status: "plugin.Status") -> "plugin.Status":
     """Add what the command knows and the documents do not, as of a fault before a run or between two."""
+    from ..status import Halt
+
     if status.state == "finished" and not status.expects_news:
         return replace(status, problems=(*status.problems, str(error)))
     return replace(status, halt=Halt(not isinstance(error, StoppedError), str(error)))

@@ -149,7 +149,7 @@ def _run(plan: Callable[[], Any], catalog: "plugin.Catalog", live: "plugin.LiveA
 
 
 def _truth_lines(status: "plugin.Status", sim: "beamline_sim.SimBeamline | None") -> list[str]:
-    if not (sim and sim.specimen and status.snapshot and (lcf := status.snapshot.lcf)):
+    if not (sim and sim.specimen and status.snapshot and (lcf := status.snapshot.lcf)) or status.snapshot.options.crop:
         return []
     share, total = sim.specimen.match(lcf.dominant, lcf.phases), int(sim.specimen.matter.sum())
     return [f"{round(share * total)} of {total} particle pixels ({share:.1%}) match the simulated specimen's truth."]

@@ -2,6 +2,7 @@ from .arrays import Array as Array
 from .arrays import Floats as Floats
 from .arrays import Ints as Ints
 from .arrays import Mask as Mask
+from .box import Box as Box
 from .edge import MAX_CANDIDATES as MAX_CANDIDATES
 from .edge import anchors as anchors
 from .edge import default_candidates as default_candidates

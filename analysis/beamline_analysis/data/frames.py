@@ -42,7 +42,7 @@ class Frame:
     i0 : float or (y, x) array, optional
         The incident-beam monitor.
     flat, dark : (y, x) array, optional
-        A camera's images without the specimen and without the beam.
+        A camera's images without the specimen and without the beam. `dark` may be one number.
     dwell_s : float, optional
     pixel_um : (float, float), optional
         The pixel pitch along y and x.
@@ -59,7 +59,7 @@ class Frame:
     signal: Signal | None = None
     i0: float | Array | None = None
     flat: Array | None = None
-    dark: Array | None = None
+    dark: float | Array | None = None
     dwell_s: float | None = None
     pixel_um: tuple[float, float] | None = None
     channels: Mapping[str, Array] = field(default_factory=dict)

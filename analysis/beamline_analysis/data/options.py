@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self, get_args
 
+from .box import Box
 from .errors import InputError
 from .priors import Priors
 
@@ -72,6 +73,14 @@ class AnalysisOptions:
         Whether to map the edge position, white line and edge jump.
     compare_ev : (float, float), optional
         Map the first of these energies less the second, and over it. A stack of two energies always is.
+    crop : Box, optional
+        The part of the field to map, as anything that `Box.of` takes. Drift and I0 still come from the whole field.
+    drop_ev : sequence of float or (float, float)
+        Leave out the frames at these energies, and those in these ranges.
+    dark : float, optional
+        What a pixel reads without the beam. It takes the place of the frames' own dark images.
+    i0_region : Box, optional
+        An empty part of the whole field, which gives I0 in transmission. It overrides `i0`.
     """
 
     signal: Signal | None = None
@@ -93,6 +102,10 @@ class AnalysisOptions:
     priors: Priors = field(default_factory=Priors)
     edge_maps: bool = True
     compare_ev: tuple[float, float] | None = None
+    crop: Box | None = None
+    drop_ev: tuple[float | tuple[float, float], ...] = ()
+    dark: float | None = None
+    i0_region: Box | None = None
 
     def __post_init__(self) -> None:
         choices = {
@@ -105,8 +118,8 @@ class AnalysisOptions:
                 raise InputError(f"{name} is {value!r}; choose from {', '.join(filter(None, allowed))}")
         if self.components is not None and not 0 <= self.components <= MAX_COMPONENTS:
             raise InputError(f"components is {self.components}; give a number from 0 to {MAX_COMPONENTS}")
-        for name in ("sparseness", "similarity", "mpis_position", "seed"):
-            if not 0 <= (value := getattr(self, name)) < float("inf"):
+        for name in ("sparseness", "similarity", "mpis_position", "seed", "dark"):
+            if not 0 <= ((value := getattr(self, name)) or 0) < float("inf"):
                 raise InputError(f"{name} is {value}; give zero or a positive number")
         for name, (low, high) in {"offset_ev": (-1000, 1000), "blur_ev": (-10, 10), "response": (0, 0.9)}.items():
             if not low <= ((value := getattr(self, name)) or 0) <= high:
@@ -115,6 +128,16 @@ class AnalysisOptions:
             object.__setattr__(self, "compare_ev", pair := tuple(map(float, self.compare_ev)))
             if len(pair) != 2 or pair[0] == pair[1] or not all(0 < energy < float("inf") for energy in pair):
                 raise InputError(f"compare_ev is {pair}; give two different energies in eV")
+        for name in ("crop", "i0_region"):
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, Box.of(value, name))
+        object.__setattr__(self, "drop_ev", _energies(self.drop_ev))
+
+    def check_field(self, shape: tuple[int, ...]) -> None:
+        """Refuse a crop or an I0 region that reaches beyond images of this (y, x) shape."""
+        for name, box in (("the crop", self.crop), ("the I0 region", self.i0_region)):
+            if box:
+                box.check(shape, name)
 
     def to_json(self) -> dict[str, Any]:
         """Return the options as plain values, for run metadata."""
@@ -126,3 +149,15 @@ class AnalysisOptions:
         i0 = value.get("i0")
         i0 = i0 and I0Spectrum(tuple(i0["energy_ev"]), tuple(i0["values"]), i0["unit"])
         return cls(**{**value, "i0": i0, "priors": Priors(**value.get("priors", {}))})
+
+
+def _energies(given: Any) -> tuple[float | tuple[float, float], ...]:
+    """Return energies and ranges as plain numbers, from whatever JSON or NumPy has made of them."""
+    error = InputError(f"drop_ev is {given!r}; give a list of energies in eV, or of (low, high) ranges")
+    try:
+        listed = [[float(end) for end in (each if isinstance(each, list | tuple) else [each])] for each in given]
+    except (TypeError, ValueError):
+        raise error from None
+    if isinstance(given, str) or not all(0 < len(ends) <= 2 and 0 < ends[0] <= ends[-1] < 1e6 for ends in listed):
+        raise error
+    return tuple(ends[0] if len(ends) == 1 else (ends[0], ends[1]) for ends in listed)

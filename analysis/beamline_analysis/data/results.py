@@ -25,6 +25,7 @@ class Caveat:
         "i0",
         "unconverged",
         "compare",
+        "drop",
     ]
     message: str
 

@@ -80,6 +80,11 @@ class Snapshot:
         parts = (part.named() for part in (self.lcf, self.nnma, self.completed) if part)
         return {path: named for part in (*parts, self.more_maps) for path, named in part.items()}
 
+    @property
+    def origin_px(self) -> tuple[int, int]:
+        """The row and column of the whole field at which the images and maps begin: (0, 0) unless they are cropped."""
+        return (crop.top, crop.left) if (crop := self.options.crop) else (0, 0)
+
     def model[Model](self, kind: type[Model]) -> Model | None:
         """Return the model of this class, if a stage learned one."""
         return next((model for model in self.models if isinstance(model, kind)), None)

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..data import AnalysisOptions, Caveat, Floats, Frame, InputError, Library, Mask, Signal, Snapshot
+from ..prepare.dropping import drop_frames
 from ..prepare.preparation import Preparation
 from ..solver.compiled import alongside, serial_blas
 from .blocks import Blocks, Runner
@@ -41,9 +42,11 @@ class Pipeline:
     @serial_blas
     def solve(self, final: Runner | None = None, notes: Sequence[str] = ()) -> Snapshot:
         """Make a live snapshot or, given where to run its blocks, the final one. `notes` come before its own."""
-        whole, partial = self._store.frames(), self._store.frames(partial=True)
-        if not (whole or partial):
+        if not (taken := [*self._store.frames(), *self._store.frames(partial=True)]):
             raise InputError("there is no frame to analyse; the scan ended before its first image")
+        if not (kept := drop_frames(taken, self._options.drop_ev)).frames:
+            raise InputError("every frame so far is among those to drop; drop fewer")
+        whole, partial = ([f for f in kept.frames if (f.region is None) == is_whole] for is_whole in (True, False))
         if is_final := final is not None:
             self._live_blocks = Blocks(keep_sums=True)  # let go of the live sums
         parts = self._partial.planes(partial, final=True) if partial else []
@@ -65,6 +68,7 @@ class Pipeline:
         outputs = self._run(stack, blocks, seldom_seen(digests) if subset else None)
         caveats = (
             *dict.fromkeys(self._partial.caveats + self._whole.caveats),
+            *(kept.caveats if is_final else ()),  # until then, the frame may yet come
             *_too_thick(subset, source.signal, self._options),
         )
         return Snapshot(
@@ -78,12 +82,13 @@ class Pipeline:
             masked_fraction=masked,
             library=self._library,
             options=self._options,
-            more_maps={path: named for output in outputs for path, named in output.maps.items()},
+            more_maps={path: named for output in outputs for path, named in output.maps.items()} | self._whole.maps,
             models=tuple(model for output in outputs for model in output.models),
             caveats=(*caveats, *(caveat for output in outputs for caveat in output.caveats)),
             notes=(
                 *notes,
-                *source.incident.notes,
+                *kept.notes,
+                *source.notes,
                 *_left_out(masked, energy_ev, self._library, self._options),
                 *(instrument_notes(instrument, subset) if subset else ()),
                 *(note for output in outputs for note in output.notes),

@@ -1,6 +1,7 @@
 """Readings to absorbance: optical density for transmission, a plain ratio for fluorescence."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,11 @@ class Conversion:
     defects: tuple[int, ...] = ()
 
 
+def with_dark(frame: Frame, dark: float | None) -> Frame:
+    """Return the frame with the dark counts that the user gave, if any."""
+    return frame if dark is None else replace(frame, dark=dark)
+
+
 def readings(frame: Frame, saturation: float | None, rows: slice = ALL_ROWS, step: int = 1) -> Floats:
     """Return a new float32 image of every `step`-th pixel of `rows`: less the dark frame, and NaN where saturated."""
     raw = _part(frame.data, rows, step)
@@ -48,9 +54,7 @@ def own_i0(frame: Frame, rows: slice = ALL_ROWS, step: int = 1) -> Floats:
     if frame.flat is not None:
         flat = _part(frame.flat, rows, step).astype(np.float32)
         return flat if frame.dark is None else flat - _part(frame.dark, rows, step).astype(np.float32)
-    if frame.i0 is None or np.ndim(frame.i0) == 0:
-        return np.array(1.0 if frame.i0 is None else frame.i0, dtype=np.float32)
-    return _part(frame.i0, rows, step).astype(np.float32)  # type: ignore[arg-type]
+    return _part(1.0 if frame.i0 is None else frame.i0, rows, step).astype(np.float32)
 
 
 def absorbance(frame: Frame, conversion: Conversion, rows: slice = ALL_ROWS) -> Floats:
@@ -68,5 +72,5 @@ def absorbance(frame: Frame, conversion: Conversion, rows: slice = ALL_ROWS) -> 
     return image
 
 
-def _part(image: Array, rows: slice, step: int) -> Array:
-    return np.asarray(image[rows])[::step, ::step]
+def _part(image: Any, rows: slice, step: int) -> Array:
+    return np.asarray(image[rows])[::step, ::step] if getattr(image, "shape", ()) else np.asarray(image)

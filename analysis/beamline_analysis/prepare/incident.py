@@ -1,12 +1,13 @@
 """The incident beam: from a spectrum, flat frames, a monitor, or an empty region of the image."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from ..data import Caveat, Floats, Frame, I0Spectrum, InputError, Mask, Signal
+from ..data import AnalysisOptions, Box, Caveat, Floats, Frame, I0Spectrum, InputError, Mask, Signal
 from ..registration import shift_image
-from ._convert import Conversion
+from ._convert import Conversion, own_i0, readings
 from ._film import Film, find_film, specimen_parts
 from ._thumbnail import Thumbnail
 
@@ -27,12 +28,16 @@ class IncidentBeam:
     notes : tuple of str
     caveats : tuple of Caveat
         What the user should know of the latest decision.
+    region : (y, x) bool array, optional
+        The pixels of the registered field that I0 was read from, if it was.
     """
 
-    def __init__(self, spectrum: I0Spectrum | None) -> None:
+    def __init__(self, options: AnalysisOptions) -> None:
         self.notes: tuple[str, ...] = ()
         self.caveats: tuple[Caveat, ...] = ()
-        self._spectrum = spectrum
+        self.region: Mask | None = None
+        self._options, self._spectrum = options, options.i0
+        self._box_levels: dict[tuple[Frame, int, int], float] = {}
         self._region: Mask | None = None
         self._revised_at = 0
         self._monitor_scale = 1.0
@@ -50,9 +55,16 @@ class IncidentBeam:
         final: bool,
     ) -> list[Conversion]:
         """Return each frame's conversion."""
-        self.notes, self.caveats = (), ()
+        self.notes, self.caveats, self.region = (), (), None
+        box = self._options.i0_region
         if signal == "transmission":
-            return self._transmission(frames, list(zip(thumbnails, shifts, strict=True)), final)
+            views = list(zip(thumbnails, shifts, strict=True))
+            # A survey's few pixels may all miss the box, and its frames then find their own empty region.
+            if box and _inside(box, frames[0]).any():
+                return self._from_box(box, frames, views, final)
+            return self._transmission(frames, views, final)
+        if box:
+            self.caveats = (Caveat("i0", f"The I0 region is not used, since the data is {signal}, not transmission."),)
         if self._spectrum is None:
             return [Conversion(signal)] * len(frames)
         if signal == "absorbance":
@@ -60,6 +72,29 @@ class IncidentBeam:
             return [Conversion(signal)] * len(frames)
         self.notes = ("I0 is from the given spectrum.",)
         return [Conversion(signal, own_i0=False, i0=spectrum_at(self._spectrum, f.energy_ev)) for f in frames]
+
+    def _from_box(self, box: Box, frames: list[Frame], views: list[View], final: bool) -> list[Conversion]:
+        """Scale each frame, over its own flat image or monitor, so that the box transmits everything."""
+        region = self.region = _inside(box, frames[0])
+        keys = [(frame, round(dy), round(dx)) for frame, (_, (dy, dx)) in zip(frames, views, strict=True)]
+        self._box_levels = {
+            key: self._box_levels.get(key) or _level_in(region, *key, self._options.saturation) for key in keys
+        }
+        levels = np.array([self._box_levels[key] for key in keys])
+        self.notes = (f"I0 is from the given rows and columns, {box}.",)
+        if lost := np.count_nonzero(np.isnan(levels)):
+            if final and lost == len(frames):
+                raise InputError(f"the I0 region {box} has no valid reading; choose an empty part of the field")
+            message = f"The I0 region is masked or out of view in {lost} frames, which are masked; choose another."
+            self.caveats = (Caveat("i0", message),)
+        elif final:
+            images = [_registered(replace(small, readings=small.readings / small.own_i0), by) for small, by in views]
+            emptiest = empty_region(images)
+            share = np.quantile(np.nan_to_num(levels / [region_mean(one, emptiest) for one in images], nan=1), 0.1)
+            if share < _MIN_TRANSMISSION:
+                dim = f"The I0 region transmits as little as {share:.0%} of what the brightest area does."
+                self.caveats = (Caveat("i0", f"{dim} Whatever lies in it is missing from every pixel's spectrum."),)
+        return [Conversion("transmission", i0=level) for level in levels.tolist()]
 
     def _transmission(self, frames: list[Frame], views: list[View], final: bool) -> list[Conversion]:
         if self._spectrum is None and all(frame.flat is not None for frame in frames):
@@ -74,11 +109,12 @@ class IncidentBeam:
 
         if self._spectrum is not None:
             i0 = np.array([spectrum_at(self._spectrum, frame.energy_ev) for frame in frames])
-            brightest = _median(levels / i0)
+            dark = self._options.dark or 0.0  # which the same detector has put in the spectrum too
+            brightest = _median((levels + dark) / i0)
             scale = counts_per_unit(self._spectrum, frames[0].dwell_s, brightest)
             unit = "counts" if scale == 1 else "kHz"
             self.notes = (f"I0 is from the given spectrum, read as {unit}.", *_if_dim(brightest / scale))
-            return [Conversion("transmission", own_i0=False, i0=scale * value) for value in i0.tolist()]
+            return [Conversion("transmission", own_i0=False, i0=scale * value - dark) for value in i0.tolist()]
         if all(frame.i0 is not None for frame in frames):
             ratio = _median(levels / [thumbnail.typical_i0 for thumbnail, _ in views])
             if revise:
@@ -91,6 +127,8 @@ class IncidentBeam:
             return [Conversion("transmission", i0=self._monitor_scale)] * len(frames)
         if revise:
             self._look_for_film(frames, views, self._region, levels)
+        step, (height, width) = views[0][0].step, frames[0].data.shape
+        self.region = self._region.repeat(step, axis=1)[:, :width].repeat(step, axis=0)[:height]
         levels = self._without_film(views, self._region, levels)
         return [Conversion("transmission", own_i0=False, i0=level) for level in levels.tolist()]
 
@@ -126,6 +164,24 @@ class IncidentBeam:
                 Caveat("i0", "The field has no clear empty region, so I0 may be too low; give an I0 file."),
             )
         return levels
+
+
+def _inside(box: Box, frame: Frame) -> Mask:
+    """Return which of a frame's (y, x) readings lie in a box of the whole field."""
+    lines = frame.region or [np.arange(size) for size in frame.data.shape]
+    rows, columns = (
+        (part.start <= line) & (line < (part.stop or np.inf)) for line, part in zip(lines, box.slices, strict=True)
+    )
+    return np.asarray(rows[:, None] & columns)
+
+
+def _level_in(region: Mask, frame: Frame, dy: int, dx: int, saturation: float | None) -> float:
+    """Return the mean reading over its own I0, in a box that is where it is once the frame is shifted."""
+    lines = (np.flatnonzero(region.any(axis=1)) - dy, np.flatnonzero(region.any(axis=0)) - dx)
+    rows, columns = (slice(max(line[0], 0), max(line[-1] + 1, 0)) for line in lines)
+    with np.errstate(all="ignore"):
+        image = (readings(frame, saturation, rows) / own_i0(frame, rows))[:, columns]
+    return region_mean(image, np.isfinite(image))
 
 
 def _geometric_mean(counts: Floats) -> float:

@@ -37,15 +37,16 @@ class Exposure:
 
 @dataclass(frozen=True)
 class LazyImage:
-    """Rows of the average of some exposures, computed when NumPy asks for them. Slicing rows computes nothing."""
+    """Part of the average of some exposures, computed when NumPy asks for them. Slicing rows computes nothing."""
 
     exposures: tuple[Exposure, ...]
     rows: range
+    columns: range
 
     @property
     def shape(self) -> tuple[int, int]:
         """The numbers of rows and columns."""
-        return len(self.rows), self.exposures[0].frame.data.shape[1]
+        return len(self.rows), len(self.columns)
 
     def __getitem__(self, index: Any) -> Self | Floats:
         if isinstance(index, slice) and index.step is None:
@@ -55,9 +56,9 @@ class LazyImage:
         return np.asarray(np.asarray(self)[index])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
-        images = [self._registered(exposure) for exposure in self.exposures]
+        images = [self._registered(exposure)[:, self.columns.start : self.columns.stop] for exposure in self.exposures]
         if len(images) == 1:
-            return np.asarray(images[0], dtype)
+            return np.ascontiguousarray(images[0], dtype)
         weights = np.isfinite(images) / np.array([e.variance for e in self.exposures])[:, None, None]
         with np.errstate(invalid="ignore"):
             return np.asarray(np.nansum(images * weights, axis=0) / weights.sum(axis=0), dtype or np.float32)
@@ -106,14 +107,14 @@ class Plane:
     growth: float = 0.0
 
     @classmethod
-    def of(cls, exposures: tuple[Exposure, ...], image: Array, law: NoiseLaw) -> Self:
-        """Describe `image`, the average of `exposures`."""
+    def of(cls, exposures: tuple[Exposure, ...], image: Array, law: NoiseLaw, region: Region | None = None) -> Self:
+        """Describe `image`, the average of `exposures`. That of partial frames covers `region`."""
         weights = np.array([1 / exposure.variance for exposure in exposures])
         shares = weights / weights.sum()
         return cls(
             image,
             energy_ev=float(shares @ [exposure.frame.energy_ev for exposure in exposures]),
-            region=exposures[0].frame.region,
+            region=region,
             shift_px=exposures[-1].shift_px,
             gain=float(shares**2 @ [exposure.gain for exposure in exposures]),
             variance=float(1 / weights.sum()),

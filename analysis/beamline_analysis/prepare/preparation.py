@@ -7,11 +7,11 @@ from typing import Any, cast
 
 import numpy as np
 
-from ..data import AnalysisOptions, Array, Caveat, Floats, Frame, FrameKey, InputError, Signal, Stack
+from ..data import AnalysisOptions, Array, Box, Caveat, Floats, Frame, FrameKey, InputError, Map, Region, Signal, Stack
 from ..registration import DriftTracker, noise_factor, register, shift_image
 from ..solver.compiled import map_threads
 from ..solver.normal_equations import NoiseLaw
-from ._convert import Conversion, absorbance, readings
+from ._convert import Conversion, absorbance, readings, with_dark
 from ._defects import MIN_LEVEL_RATIO, find_defects
 from ._thumbnail import Thumbnail
 from .incident import IncidentBeam
@@ -43,18 +43,38 @@ class Preparation:
         self._planes: dict[tuple[tuple[Exposure, ...], NoiseLaw], Plane] = {}
         self._defects: tuple[int, ...] | None = None
         self._sieve = Sieve(options)
-        self.incident = IncidentBeam(options.i0)
+        self._darkened: dict[Frame, Frame] = {}  # kept, since all that is made of a frame is cached by it
+        self._crop = options.crop or Box()
+        self.incident = IncidentBeam(options)
 
     @property
     def caveats(self) -> tuple[Caveat, ...]:
         """What the user should know of the latest planes."""
         return *self._sieve.caveats, *self.incident.caveats
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was done to make the latest planes."""
+        crop, dark = self._options.crop, self._options.dark
+        return (
+            *([f"Cropped to the rows and columns {crop}."] if crop else ()),
+            *([f"{dark:g} dark counts are taken off each reading."] if dark else ()),
+            *self.incident.notes,
+        )
+
+    @property
+    def maps(self) -> dict[str, Map]:
+        """The region that gave I0 to the latest planes, if one did, by its path."""
+        region = self.incident.region
+        return {} if region is None else {"maps/i0_region": Map(region[self._crop.slices], "I0 region", tile=True)}
+
     def check(self, frame: Frame) -> None:
         """Refuse a frame that lacks what the options need."""
         if (wanted := self._options.align_channel) not in (None, *frame.channels):
             names = ", ".join(frame.channels) or "none"
             raise InputError(f"there is no channel {wanted!r} to align on; the frames have {names}")
+        if frame.region is None:
+            self._options.check_field(frame.data.shape)
 
     def planes(self, frames: list[Frame], final: bool, least_drift_px: float = 0.0) -> list[Plane]:
         """Return a plane per requested energy, by rising energy. Those that nothing has changed are reused.
@@ -62,10 +82,13 @@ class Preparation:
         A stack in which no shift reaches `least_drift_px` is left as it is.
         """
         self.check(frames[0])
+        self._darkened = {frame: self._darkened.get(frame) or with_dark(frame, self._options.dark) for frame in frames}
+        frames = list(self._darkened.values())
         signal = self.signal = self._signal_of(frames)
         frames = self._sieve.good(frames, signal)
         self._thumbnails = {frame: self._thumbnail(frame) for frame in frames}
         thumbnails = list(self._thumbnails.values())
+        _check_dark(self._options.dark, thumbnails, signal, final and frames[0].region is None)
         self.counts_photons = all(small.whole and frame.flat is None for frame, small in self._thumbnails.items())
         shifts = self._shifts(frames, signal, final)
         if np.abs(shifts).max() < least_drift_px:
@@ -90,7 +113,7 @@ class Preparation:
         sums: dict[str, Array] = {}
         for exposure in (exposure for exposures, _ in self._planes for exposure in exposures):
             for name, channel in exposure.frame.channels.items():
-                image = shift_image(np.asarray(channel, np.float32), exposure.shift_px)
+                image = shift_image(np.asarray(channel, np.float32), exposure.shift_px)[self._crop.slices]
                 sums[name] = sums.get(name, 0) + np.array([np.nan_to_num(image), np.isfinite(image)])
         return {name: total / count.clip(1) for name, (total, count) in sums.items()}
 
@@ -108,12 +131,13 @@ class Preparation:
         return infer_signal(Stack(np.array([frame.energy_ev for frame in frames]), images))
 
     def _plane(self, exposures: tuple[Exposure, ...], law: NoiseLaw) -> Plane:
-        data = exposures[0].frame.data
-        image = cast(Array, LazyImage(exposures, range(data.shape[0])))
-        if isinstance(data, np.ndarray):
+        frame = exposures[0].frame
+        rows, columns, region = _window(frame, self._crop)
+        image = cast(Array, LazyImage(exposures, rows, columns))
+        if isinstance(frame.data, np.ndarray):
             image = self._keep(np.asarray(image))
             image.flags.writeable = False
-        return Plane.of(exposures, image, law)
+        return Plane.of(exposures, image, law, region)
 
     def _shifts(self, frames: list[Frame], signal: Signal, final: bool) -> list[Shift]:
         if not self._options.align:
@@ -154,6 +178,27 @@ class _DriftImages(Sequence[Floats]):
         if self._channel is None:
             return absorbance(frame, self._conversion)
         return np.asarray(frame.channels[self._channel], np.float32)
+
+
+def _window(frame: Frame, crop: Box) -> tuple[range, range, Region | None]:
+    """Return the rows and columns of a frame's data that lie in the crop, and where in it those of a partial one do."""
+    rows, columns = (range(size) for size in frame.data.shape)
+    if frame.region is None:
+        return rows[crop.slices[0]], columns[crop.slices[1]], None
+    rows, columns = (
+        range(*np.searchsorted(lines, [part.start, part.stop or np.inf]))
+        for lines, part in zip(frame.region, crop.slices, strict=True)
+    )
+    if not (rows and columns):
+        raise InputError(f"the crop {crop} holds none of the survey's pixels; give a larger one")
+    return rows, columns, Region(frame.region.rows[rows] - crop.top, frame.region.columns[columns] - crop.left)
+
+
+def _check_dark(dark: float | None, thumbnails: list[Thumbnail], signal: Signal, complete: bool) -> None:
+    if dark and signal == "absorbance":
+        raise InputError("dark counts were given, but the data is absorbance already; leave them out")
+    if dark and complete and not any((small.readings > 0).any() for small in thumbnails):
+        raise InputError(f"dark is {dark:g}, which no reading passes; give what one pixel reads without the beam")
 
 
 def _noise_law(thumbnails: list[Thumbnail], signal: Signal) -> NoiseLaw:

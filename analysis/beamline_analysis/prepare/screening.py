@@ -7,7 +7,7 @@ import numpy as np
 
 from ..data import AnalysisOptions, Caveat, Frame, FrameKey, Signal
 from ._bad_frames import Fault, Outline, find_faults
-from ._convert import readings
+from ._convert import readings, with_dark
 
 _NAMED = 8  # frames in a caveat
 
@@ -21,7 +21,7 @@ class Screen:
 
     def add(self, frame: Frame) -> None:
         """Take a frame; a retake replaces the earlier one."""
-        self._outlines[frame.key] = Outline.of(frame, self._options.saturation)
+        self._outlines[frame.key] = Outline.of(with_dark(frame, self._options.dark), self._options.saturation)
 
     def faults(self, signal: Signal | None) -> dict[FrameKey, Fault]:
         """Return what is wrong with each bad frame so far. While the `signal` is unknown, only blank ones are found."""

@@ -84,7 +84,7 @@ def _add_stack(group: h5py.Group, snapshot: Snapshot, axes: tuple[str, ...], tra
             filled[place] = masked.T if transposed else masked
         data[place] = image.T if transposed else image
     hdf5.add(group, "energy", snapshot.energy_ev[field.frames], "eV")
-    hdf5.add_positions(group, axes, field.shape, snapshot.pixel_um, field.first)
+    hdf5.add_positions(group, axes, field.shape, snapshot.pixel_um, np.add(field.first, snapshot.origin_px).tolist())
     if left_out_ev := np.delete(snapshot.energy_ev, field.frames).tolist():
         group.parent["process"].attrs["left_out_ev"] = left_out_ev
 

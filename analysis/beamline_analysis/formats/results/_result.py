@@ -105,7 +105,7 @@ def _write_stack(entry: h5py.Group, snapshot: Snapshot) -> None:
     hdf5.add_images(group, snapshot.images, shape)
     hdf5.add(group, "energy", snapshot.energy_ev, "eV")
     hdf5.add(group, "shift", snapshot.shift_px, "pixel")
-    hdf5.add_positions(group, "yx", shape[1:], snapshot.pixel_um)
+    hdf5.add_positions(group, "yx", shape[1:], snapshot.pixel_um, snapshot.origin_px)
     if snapshot.pixel_um:
         hdf5.add(group, "pixel_size", snapshot.pixel_um, "um")
     group.update(
