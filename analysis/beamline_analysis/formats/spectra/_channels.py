@@ -13,7 +13,7 @@ from ._formulas import key, listing, spell
 _UNITS = r"(_(counts|a_u|arb.*|od|cm_?[2²]_g))?"
 # The first pattern that matches the whole of a label's key gives its role. Within a role, earlier ones are preferred.
 _ROLES = (
-    ("other", r"(.*_)?(i?ref(er(ence)?)?|std|err(or)?|(true)?[io]cr|gain|off(set)?|dt_corr_i0|dxp|bkg)\d*(_.*)?"),
+    ("other", r"(.*_)?(i?ref(er(ence)?)?|foil|std|err(or)?|(true)?[io]cr|gain|off(set)?|dt_corr_i0|dxp|bkg)\d*(_.*)?"),
     ("normalised", rf"flat{_UNITS}"),
     ("normalised", rf"norm(_?(trans|fluor)|ali[sz]ed)?{_UNITS}"),
     ("absorption", rf"(x?mu|μ|µ)(_?([tfex]|tr|fl|trans|fluor?|01|sample))?{_UNITS}"),
@@ -23,7 +23,7 @@ _ROLES = (
     ("incident", r"i_?[0o](_(counts|[npu]?a|v))?|i_?zero"),
     ("incident", r"(.*_)?i0(_.*)?|i_?(o|zero)_.*|.*_id1_mcs04_fbk"),
     ("incident", r"mon(itor)?(_counts)?"),
-    ("transmitted", r"i_?(t|tr|trans)(_.*)?|trans(mitted)?(_counts)?|.*_id1_mcs05_fbk"),
+    ("transmitted", r"(sclr_)?i_?(t|tr|trans)(_.*)?|trans(mitted)?(_counts)?|.*_id1_mcs05_fbk"),
     ("transmitted", r"i_?1(_.*)?"),
     ("chamber", r"(ic|ioni?)_?\d(_.*)?"),
     ("corrected", r"dtc\d+(_.*)?|(?=.*(sum|corr))(.*_)?[a-z]{1,2}_?[klm][ab]\d?(_.*)?|fl(a|uo)tot"),
@@ -116,15 +116,19 @@ def _from_counters(table: Table, energy_ev: Floats, roles: dict[str, list[tuple[
     with np.errstate(all="ignore"):  # Points without beam become NaN, and are dropped.
         ratios = [
             Channel(f"ln({i0_name}/{spell(table, index)})", np.log(np.abs(i0 / _live(table, index))), "raw")
-            for index in transmitted[:1]
+            for index in transmitted
         ]
         for name in ("corrected", "emitted"):
             sums = [_summed(table, family, energy_ev, i0, i0_name) for family in _families(table, roles[name])]
             if with_edge := list(filter(clarity, sums)):
                 break
-    scored = [(_UNDAMPED * clarity(one), one) for one in ratios] + [(clarity(one), one) for one in with_edge]
+    # "It" is meant before "It_raw", but nothing tells "I1_EH1" from "I1_EH2".
+    ratios = sorted(filter(clarity, ratios), key=lambda one: len(one.formula))
+    if len(ratios) > 1 and len(ratios[0].formula) == len(ratios[1].formula):
+        raise doubt(table, f"has an edge in both {ratios[0].formula} and {ratios[1].formula}")
+    scored = [(_UNDAMPED * clarity(one), one) for one in ratios[:1]] + [(clarity(one), one) for one in with_edge]
     score, best = max(scored, key=lambda pair: pair[0], default=(0, None))
-    if best is None or not score:
+    if best is None:
         span = f"{energy_ev.min():.0f} and {energy_ev.max():.0f} eV"
         raise doubt(table, f"is a raw scan in which no known detector shows an absorption edge between {span}")
     unknown = [index for _, index in roles[""] if not _NOT_A_LINE.search(key(table.labels[index]))]
