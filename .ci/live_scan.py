@@ -14,6 +14,7 @@ from beamline_plugin.simulated import simulated_beamline
 from beamline_plugin.views.page import serve
 from beamline_plugin.views.terminal import print_summary
 from beamline_sim import SimBeamline
+from support import sites
 from support.browser import Tab, chromium
 
 sim = SimBeamline("carbon")
@@ -34,6 +35,15 @@ with open_catalog("catalog") as catalog, LiveAnalysis(library, out="results", ca
         tab.wait_for("#legend", "%")
         assert tab.map_checksum()
         assert not tab.errors, tab.errors
+
+# FXI's own documents, whose dark, primary and flat share a file.
+documents, layout = sites.fxi(Path.cwd())
+with open_catalog("catalog") as catalog, LiveAnalysis(sites.LIBRARY, sites.OPTIONS, layout=layout) as live:
+    for callback in (catalog.writer, live):
+        sites.feed(callback, documents)
+    np.testing.assert_allclose(live.wait().snapshot.lcf.weights, sites.TRUTH, atol=0.01)
+    images = catalog.runs.v3[documents[0][1]["uid"]]["primary"].read()["Andor_image"]
+    np.testing.assert_array_equal(images.values.mean(axis=1), sites.COUNTS + 100)
 
 assert read_result("results/result.h5")
 assert Path("results/report.png").stat().st_size

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..documents import Document
+from ._references import COLUMN
 
 ORIGINAL_KEY = "original_key"
 
@@ -32,7 +33,7 @@ class Columns:
     def rename_keys(self, descriptor: Document) -> Document:
         """Give a new name to each data key that SQL would refuse, and keep the old one in its description."""
         names = self._names[descriptor["uid"]] = {}
-        keys, taken = dict(descriptor["data_keys"]), {"time", "seq_num"}
+        keys, taken = dict(descriptor["data_keys"]), {"time", "seq_num", COLUMN}
         for key in sorted(key for key, about in keys.items() if "external" not in about):
             columns = {key.lower(), f"ts_{key.lower()}"}  # SQL ignores case
             if columns & taken or len(key.encode()) > _MAX_NAME or not _SQL_NAME.fullmatch(key):

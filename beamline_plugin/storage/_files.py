@@ -52,8 +52,8 @@ class Locator:
 class Files:
     """Collects the references of one stream, and brings Tiled up to date at each `flush`."""
 
-    def __init__(self, stream: Any, descriptor: Document, tags: list[str] | None) -> None:
-        self._stream, self._descriptor, self._tags = stream, descriptor, tags
+    def __init__(self, stream: Any, descriptor: Document, tags: list[str] | None, can_pick: bool) -> None:
+        self._stream, self._descriptor, self._tags, self._can_pick = stream, descriptor, tags, can_pick
         self._keys: dict[str, Hdf5Files | _OtherFiles] = {}
         self._metadata: dict[str, Document] = {}
         self._written: dict[str, Placing] = {}
@@ -69,7 +69,10 @@ class Files:
         if given.get("template", "").startswith("%s%s"):  # areaDetector's: a folder, and then a name
             resource["uri"] = resource["uri"].rstrip("/") + "/"
         if key not in self._keys:
-            self._keys[key] = (Hdf5Files if Hdf5Files.takes(resource) else _OtherFiles)(resource, self._descriptor)
+            if Hdf5Files.takes(resource):
+                self._keys[key] = Hdf5Files(resource, self._descriptor, self._can_pick)
+            else:
+                self._keys[key] = _OtherFiles(resource, self._descriptor)
             about = {"spec": given.get("spec"), "frame_per_point": given.get("multiplier")}
             self._metadata[key] = {name: value for name, value in about.items() if value}
         self._keys[key].add(resource, datum)

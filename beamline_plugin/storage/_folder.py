@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from ._errors import StorageError
+from ._picking import PICKED_HDF5, PickedHdf5
 
 _URI = re.compile(r"(file://localhost|sqlite://localhost/)(/.*)")  # as Tiled writes them, with no escapes
 _OWN_FILE = re.compile(r"(.*)/(?:tables\.db|data/runs(?:/[^/]+){3}|data/results(?:/[^/]+){2})")
@@ -58,6 +59,7 @@ def serve(folder: Path, cleanup: ExitStack) -> Any:
             writable_storage=[str(folder / "data"), f"sqlite:///{folder / 'tables.db'}"],
             # No socket serves this catalog, so it may read a detector's file wherever its user can.
             readable_storage=[folder.anchor],
+            adapters_by_mimetype={PICKED_HDF5: PickedHdf5},
         )
         return Context.from_app(build_app(catalog))
 

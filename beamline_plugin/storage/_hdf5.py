@@ -6,8 +6,8 @@ are measured, and the join is cut to the events.
 """
 
 import math
-from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, batched, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from tiled.structures.data_source import Asset, DataSource, Management
 from tiled.utils import path_from_uri
 
 from ..documents import Document
+from ._picking import PICKED_HDF5
 
 HDF5 = "application/x-hdf5"
 WHOLE_FILE = "whole_file"  # a parameter: the datum named no item
@@ -49,7 +50,10 @@ class _Dataset(NamedTuple):
 
 
 class Hdf5Files:
-    """The files and events so far. A file that this machine cannot open is taken to hold what its datums say."""
+    """The files and events so far. A file that this machine cannot open is taken to hold what its datums say.
+
+    Only a catalog that we serve `can_pick` the events out from between other items.
+    """
 
     @staticmethod
     def takes(resource: Document) -> bool:
@@ -58,7 +62,8 @@ class Hdf5Files:
         keeps_items = str(given.get("slice") or ":").partition(",")[0].strip() == ":"
         return resource["mimetype"] == HDF5 and keeps_items and not given.get("template")
 
-    def __init__(self, resource: Document, descriptor: Document) -> None:
+    def __init__(self, resource: Document, descriptor: Document, can_pick: bool) -> None:
+        self._can_pick = can_pick
         self._given, self._about = resource["parameters"], descriptor["data_keys"][resource["data_key"]]
         self._within = str(self._given.get("slice") or ":").split(",")[1:]
         self._events: list[tuple[str, int]] = []  # a file's URI, and the index in it
@@ -92,17 +97,25 @@ class Hdf5Files:
             ends = (0, lengths[uri]) if is_whole else (index * n_items, (index + 1) * n_items)
             items.append([offsets[uri] + min(end, lengths[uri]) for end in ends])
         first, last = items[0][0] if known else 0, items[-1][1]
-        is_regular = all(stop - start == n_items and (start - first) % n_items == 0 for start, stop in items)
         gaps = [(one[1], other[0]) for one, other in pairwise([[first, first], *items]) if one[1] != other[0]]
         dtype = seen.dtype if seen else _dtype(self._about.get("dtype_numpy"))
-        if is_regular and all(start < stop for start, stop in gaps):
-            dims = self._about.get("dims") or ()
-            dims = ("time", *dims) if dims and len(dims) == len(shape) else None
-            source = self._source(f"{first}:{last}" if known else ":", ((last - first) // n_items, *shape), dtype, dims)
+        dims = self._about.get("dims") or ()
+        dims = ("time", *dims) if dims and len(dims) == len(shape) else None
+        is_even = all(stop - start == n_items for start, stop in items)
+        if is_even and gaps and known and self._can_pick:
+            source = self._source(":", (len(items), *shape), dtype, dims)
+            bounds = [first, *(end for gap in gaps for end in gap), last]
+            parameters = {**source.parameters, "items": list(map(list, batched(bounds, 2)))}
+            return Placing(replace(source, mimetype=PICKED_HDF5, parameters=parameters))
+        if is_even and all(start < stop and (stop - start) % n_items == 0 for start, stop in gaps):
+            shape = ((last - first) // n_items, *shape)
+            source = self._source(
+                f"{first}:{last}" if known else ":", shape, dtype, _dims("row", shape) if gaps else dims
+            )
             return Placing(source, skipped=[[(end - first) // n_items for end in gap] for gap in gaps])
-        item_shape, last = seen.item_shape if seen else shape[1 if known else 0 :], max(stop for _, stop in items)
-        dims = (FLAT_DIM, *(f"dim_{axis}_{size}" for axis, size in enumerate(item_shape, 1)))
-        return Placing(self._source(f"0:{last}", (last, *item_shape), dtype, dims), items=items)
+        last = max(stop for _, stop in items)
+        shape = (last, *(seen.item_shape if seen else shape[1 if known else 0 :]))
+        return Placing(self._source(f"0:{last}", shape, dtype, _dims(FLAT_DIM, shape)), items=items)
 
     def _event_form(self, seen: _Dataset | None, is_whole: bool) -> tuple[tuple[int, ...], int | None]:
         """Return an event's shape and, if it is known, its number of items. The file overrules the descriptor."""
@@ -152,6 +165,11 @@ class Hdf5Files:
             item = np.broadcast_to(0, shape)[tuple(NDSlice.from_numpy_str(",".join([":", *self._within])))][0]
             return _Dataset(shape[0], (item.squeeze() if self._given.get("squeeze") else item).shape, dtype)
         return None
+
+
+def _dims(first: str, shape: tuple[int, ...]) -> tuple[str, ...]:
+    """Name the axes of an array whose rows are not the events. xarray wants one size for each name in a stream."""
+    return f"{first}_{shape[0]}", *(f"dim_{axis}_{size}" for axis, size in enumerate(shape[1:], 1))
 
 
 def _dtype(described: Any) -> np.dtype[Any]:

@@ -10,7 +10,8 @@ from typing import Any
 from ..documents import Document
 from ..documents.external import External, References
 
-COLUMN = "file_references"
+# Tiled takes a column for a data key, and fails to give the run's documents, unless its name begins like a timestamp's.
+COLUMN = "ts_file_references"
 
 
 class EventReferences:

@@ -34,7 +34,7 @@ class _Column:
         self.shape, self._node = tuple(node.shape), node
         # Only a detector's file may join its events along their first axis.
         self._event_shape, self._skipped = about["shape"] if "external" in about else self.shape[1:], skipped
-        self._items = node.metadata[ITEMS_KEY] if (node.dims or [None])[0] == FLAT_DIM else None
+        self._items = node.metadata[ITEMS_KEY] if (node.dims or [""])[0].startswith(FLAT_DIM) else None
         self._block_length = _BLOCK_BYTES // max(math.prod(self.shape[1:]) * node.dtype.itemsize, 1)
         self._first, self._block = 0, np.empty(0)
 

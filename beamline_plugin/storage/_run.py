@@ -21,8 +21,8 @@ class RunWriter:
     the references to a detector's files, are collected here and go in through Tiled's client at each `flush`.
     """
 
-    def __init__(self, runs: Any, start: Document, signature: str, columns: Columns, has_subscribers: bool) -> None:
-        self._columns, self._has_subscribers = columns, has_subscribers
+    def __init__(self, runs: Any, start: Document, signature: str, columns: Columns, is_folder: bool) -> None:
+        self._columns, self._is_folder = columns, is_folder
         self._tags = start.get("tiled_access_tags")
         self._place = _SigningContainer(runs, signature)
         self._bluesky = TiledWriter(self._place, normalizer=None)
@@ -74,7 +74,7 @@ class RunWriter:
             if stream not in self._rows:
                 node = self._place.run[stream].base
                 self._rows[stream] = Rows(node, doc, self._columns, self._tags)
-                self._files[stream] = Files(node, doc, self._tags)
+                self._files[stream] = Files(node, doc, self._tags, can_pick=self._is_folder)
         else:
             if name == "stop":
                 self._finish()
@@ -82,7 +82,7 @@ class RunWriter:
 
     def _finish(self) -> None:
         self.flush(is_last=True)
-        if not self._has_subscribers:
+        if self._is_folder:
             return
         # Tell those on a server's websockets. An older server with no streaming set up answers with an error and drops
         # the connection, so this is not `close_stream`, which would retry and then fail the run.

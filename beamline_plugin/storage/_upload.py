@@ -108,7 +108,7 @@ class Upload:
             if there.metadata.get(SIGNATURE_KEY, unsigned) != self._signature:
                 return
             runs.delete_contents(start["uid"], recursive=True, external_only=False)  # never a detector's own files
-        self._writer = RunWriter(runs, start, self._signature, self._columns, has_subscribers=not connection.folder)
+        self._writer = RunWriter(runs, start, self._signature, self._columns, is_folder=bool(connection.folder))
         connection.sweep("runs", start["uid"])
 
     def _write_result(self, connection: Connection, doc: Document) -> None:

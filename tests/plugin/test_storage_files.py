@@ -10,6 +10,7 @@ import pytest
 import tifffile
 from numpy.testing import assert_array_equal
 
+from beamline_plugin.storage._files import Files
 from support import sites
 from support.sites import feed
 
@@ -82,8 +83,24 @@ def test_dark_primary_and_flat_share_one_file_as_at_fxi(catalog, tmp_path):
     for number, stream in enumerate(["dark", "primary", "flat", "primary", "flat"]):
         run.point(stream, (2, 3, 4), point_number=number)
     uid, points = run.store(catalog), FRAMES.reshape(6, 2, 3, 4)
+    stored = catalog.runs.v3[uid]
+    assert_array_equal(readings(catalog, uid), points[[1, 3]], strict=True)
     for stream, numbers in {"dark": [0], "primary": [1, 3], "flat": [2, 4]}.items():
-        assert_array_equal(readings(catalog, uid, stream), points[numbers], strict=True)
+        assert_array_equal(stored[stream].read()["det"].values, points[numbers], strict=True)
+    assert [doc["data"] for name, doc in stored.documents() if name == "event"] == [{}] * 5
+
+
+def test_with_only_tileds_own_readers_a_stream_with_gaps_opens_and_names_them(catalog, tmp_path, monkeypatch):
+    monkeypatch.setattr("beamline_plugin.storage._run.Files", lambda *given, can_pick: Files(*given, False))
+    run = Run()
+    run.file("AD_HDF5", tmp_path / "all.h5", FRAMES, frame_per_point=2)
+    for number in (1, 3):
+        run.point("primary", (2, 3, 4), point_number=number)
+    uid, points = run.store(catalog, n_first=1), FRAMES.reshape(6, 2, 3, 4)
+    stream = catalog.runs.v3[uid]["primary"]
+    assert_array_equal(stream.read()["det"].values, points[1:4])
+    assert stream.metadata["skipped_indices"] == {"det": [[1, 2]]}
+    assert_array_equal(readings(catalog, uid), points[[1, 3]])
 
 
 @pytest.mark.parametrize("n_last", [4, 3], ids=["whole", "short"])
@@ -99,12 +116,26 @@ def test_a_file_for_each_row_with_empty_datum_arguments_as_at_srx(n_last, catalo
     assert_array_equal(stored, np.stack(rows) if n_last == 4 else np.concatenate(rows))
 
 
+def test_a_stream_opens_whole_when_two_detectors_cut_a_row_differently(catalog, tmp_path):
+    out = sites.Composer()
+    out.start()
+    for row, (n_i0, n_it) in enumerate([(4, 4), (3, 2)]):
+        path = sites.write_columns(tmp_path / f"{row}.h5", i0=np.ones(n_i0), it=np.ones(n_it))
+        ids = out.datums("SIS_HDF51", path, {}, i0={"column": "i0"}, it={"column": "it"})
+        out.external_event("primary", ids, {"i0": [4], "it": [4]})
+    out.stop()
+    feed(catalog.writer, out.documents)
+    stream = catalog.runs.v3[out.run.start_doc["uid"]]["primary"].read()
+    assert (stream["i0"].shape, stream["it"].shape) == ((7,), (6,))
+
+
 def test_a_file_that_ends_with_an_unused_frame_does_not_shift_the_next_file(catalog, tmp_path):
     run = Run()
     for name, frames in {"before": FRAMES[:3], "after": FRAMES[3:7]}.items():
         run.file("AD_HDF5", tmp_path / f"{name}.h5", frames, frame_per_point=2)
         run.point("primary", (2, 3, 4), point_number=0)
-    assert_array_equal(readings(catalog, run.store(catalog)), [FRAMES[:2], FRAMES[3:5]])
+    assert_array_equal(readings(catalog, uid := run.store(catalog)), [FRAMES[:2], FRAMES[3:5]])
+    assert_array_equal(catalog.runs.v3[uid]["primary"]["det"][1, 0], FRAMES[3])
 
 
 def test_a_file_that_appears_only_after_its_run_is_read(catalog, tmp_path):
