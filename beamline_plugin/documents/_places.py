@@ -5,19 +5,14 @@ from dataclasses import dataclass, field
 from math import isclose
 from typing import NamedTuple
 
-import numpy as np
-
 from beamline_analysis.data import Frame, FrameKey
 from beamline_plans.metadata import SAME_ENERGY
 
+from ._likeness import OVERLAP, UNLIKE, Likeness
 from .state import StackState
 
-# Drift and its correction move a field by a part of its width. Neighbouring tiles overlap by far less than this.
-_OVERLAP = 0.75
 # Between two energies a scan may follow its specimen out of the field, but not by this many widths.
 _FAR = 2.0
-# Two images of one place agree in their mean far better than this.
-_UNLIKE = 0.2
 
 
 class Span(NamedTuple):
@@ -52,7 +47,7 @@ class Place:
         """Return the axes on which two images at one energy are not of the same field."""
         width = max if self.is_whole and other.is_whole else min
         pairs = self._pairs(other)
-        return [axis for axis, a, b in pairs if a.overlap(b) + a.slack < _OVERLAP * width(a.width, b.width)]
+        return [axis for axis, a, b in pairs if a.overlap(b) + a.slack < OVERLAP * width(a.width, b.width)]
 
     def is_far_from(self, other: "Place") -> bool:
         widths = [max(a.width, b.width) for _, a, b in self._pairs(other)]
@@ -76,7 +71,7 @@ class Regions:
         self.stacks = [first]
         self._visits: dict[StackState, dict[FrameKey, tuple[float, Place]]] = {first: {}}
         self._axes: set[str] = set()  # on which the places differ
-        self._means: dict[tuple[StackState, float], tuple[FrameKey, float, float]] = {}
+        self._firsts: dict[tuple[StackState, float], tuple[FrameKey, Likeness]] = {}
         self._repeated_ev: set[float] = set()
         self._unlike_ev: set[float] = set()
         self._is_mixed = False
@@ -119,19 +114,19 @@ class Regions:
 
     def _is_like_its_repeats(self, stack: StackState, frame: Frame) -> bool:
         """Catch places that the documents do not tell apart. A few odd repeats are retakes after beam dumps."""
-        mean, error = _mean(frame)
-        key, before, its_error = self._means.setdefault((stack, frame.requested_ev), (frame.key, mean, error))
+        likeness = Likeness.of(frame)
+        key, first = self._firsts.setdefault((stack, frame.requested_ev), (frame.key, likeness))
         if key == frame.key:
-            self._means[stack, frame.requested_ev] = key, mean, error
+            self._firsts[stack, frame.requested_ev] = key, likeness
             return True
         self._repeated_ev.add(frame.requested_ev)
-        if abs(mean - before) > max(_UNLIKE * max(abs(mean), abs(before)), 6 * np.hypot(error, its_error)):
+        if not self._is_mixed and likeness.differs_from(first):
             self._unlike_ev.add(frame.requested_ev)
-        self._is_mixed |= len(self._unlike_ev) >= (2 if 2 * len(self._repeated_ev) > len(self._means) else 5)
+        self._is_mixed |= len(self._unlike_ev) >= (2 if 2 * len(self._repeated_ev) > len(self._firsts) else 5)
         if not self._is_mixed:
             return True
         stack.report(
-            f"Images at one energy differ by over {_UNLIKE:.0%}, as those of different places do, so further repeats "
+            f"Images at one energy differ by over {UNLIKE:.0%}, as those of different places do, so further repeats "
             "are left out and the maps may mix the earlier ones. Use region_stacks, or give the layout a `region`."
         )
         return False
@@ -139,15 +134,3 @@ class Regions:
 
 def _same_energy(one_ev: float, one: Place, other_ev: float, other: Place) -> bool:
     return isclose(one_ev, other_ev, rel_tol=SAME_ENERGY) if one.setting is None else one.setting == other.setting
-
-
-def _mean(frame: Frame) -> tuple[float, float]:
-    """Return an image's mean over its monitor's, with its error, or NaN for an image that was cut short."""
-    step = max(min(frame.data.shape) // 128, 1)
-    values = np.asarray(frame.data[::step, ::step], float)
-    monitor = np.atleast_2d(next((given for given in (frame.flat, frame.i0) if given is not None), 1.0))[::step, ::step]
-    valid = np.isfinite(values) & np.isfinite(monitor) if monitor.shape == values.shape else np.isfinite(values)
-    scale = float(np.mean(monitor[valid] if monitor.shape == values.shape else monitor)) if valid.mean() > 0.8 else 0.0
-    if not scale > 0:
-        return np.nan, np.nan
-    return float(values[valid].mean()) / scale, float(values[valid].std() / np.sqrt(valid.sum())) / scale

@@ -7,6 +7,7 @@ from dataclasses import replace
 import bluesky.plans as bp
 import numpy as np
 import pytest
+import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 from ophyd import SoftPositioner
 from ophyd.sim import SynAxis, SynSignal
@@ -147,6 +148,28 @@ def test_places_that_nothing_tells_apart_are_caught_by_their_images():
     ((stack, images),) = stacks(out.documents, ONE_RUN).items()
     assert "as those of different places do" in stack.problems[0]
     assert_array_equal(images[-3:], [image(0, ev) for ev in ENERGY_EV[-3:]])
+
+
+@pytest.mark.parametrize(("corner", "is_elsewhere"), [((3, 5), False), ((0, 45), True)], ids=["drifted", "elsewhere"])
+def test_a_measured_place_is_told_from_another_as_bright_and_not_from_itself(corner, is_elsewhere, data):
+    out, measured = Composer(), tifffile.imread(data / "fe-k-nanoxanes/test_stack.tiff")
+    out.start()
+    for number, energy_ev in enumerate(ENERGY_EV):
+        # The next energy's image stands for a repeat, with noise of its own.
+        for frame, (y, x) in zip(measured[45 + number :], [(0, 0), corner], strict=False):
+            field = frame[y : y + 45, x : x + 45]
+            out.event("primary", det=field / field.mean(), mono=energy_ev)
+    ((stack, images),) = stacks(out.documents, ONE_RUN).items()
+    assert (len(images), len(stack.problems)) == ((6, 1) if is_elsewhere else (10, 0))
+
+
+def test_repeats_of_a_few_counts_are_not_taken_for_another_place():
+    out, noise = Composer(), np.random.default_rng(0)
+    out.start()
+    for energy_ev in np.repeat(ENERGY_EV, 3):
+        out.event("primary", det=noise.poisson(0.3, (12, 20)), mono=energy_ev)
+    ((stack, images),) = stacks(out.documents, ONE_RUN).items()
+    assert (len(images), stack.problems) == (15, [])
 
 
 def test_retakes_after_beam_dumps_are_not_taken_for_another_place():
