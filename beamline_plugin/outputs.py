@@ -19,8 +19,8 @@ from .status import Status
 FORMAT_VERSION = 2
 RESULT, SUMMARY, REPORT, COMPONENTS = "result.h5", "summary.json", "report.png", "components.png"
 EARLIER = "earlier"
-# The command line adds the last two.
-_NAMES = (RESULT, SUMMARY, REPORT, COMPONENTS, "clusters.png", "clusters.tiff")
+# The command line adds the last three.
+_NAMES = (RESULT, SUMMARY, REPORT, COMPONENTS, "clusters.png", "clusters.tiff", "clusters.csv")
 
 
 def write_outputs(status: Status, folder: str | Path, inputs: Iterable[str | Path] = ()) -> list[Path]:

@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 import beamline_analysis
 import beamline_plugin as plugin
+from beamline_analysis import formats
 from beamline_analysis.data import BeamlineError, InputError
 
 from ._options import Fitting, LayoutOption, RootMapOption, Showing, StackFiles, read_layout, read_root_map
@@ -28,7 +29,7 @@ def analyze(
     layout: LayoutOption = None,
     root_map: RootMapOption = None,
     fitting: Fitting,
-    reset: Annotated[bool, Option("--reset", help="Begin from the default options, not the run's.")] = False,
+    reset: Annotated[bool, Option("--reset", help="Begin from the default options, not the stored ones.")] = False,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Fit the pixels on this Dask cluster.")] = None,
     showing: Showing,
 ) -> None:
@@ -45,10 +46,13 @@ def analyze(
                 raise InputError(f"{len(stack)} files were named; give one stack, or the folder of its images")
             if layout:
                 raise InputError(f"--layout describes a stored run, and {path} is a file; leave it out")
-            library, options = fitting.library(), fitting.options()
+            record = formats.read_record(path)
+            library = fitting.library(record.library if record else None)
+            options = fitting.options(record.options if record and not reset else None)
             say(library.notes if library else ())
             measured = files.read(path, options.signal, bool(scheduler))
-            snapshot = beamline_analysis.analyze(measured, library, options, runner)
+            frames = record.frames(measured) if record and not options.signal else measured
+            snapshot = beamline_analysis.analyze(frames, library, options, runner)
             status = plugin.Status(title=path.name, state="finished", snapshot=snapshot, library=library)
             inputs.append(path)
         else:

@@ -104,4 +104,6 @@ def _write_clusters(snapshot: "data.Snapshot", folder: Path, by: Literal["distan
     found = components.cluster(images, snapshot.options.components or None, by=by, seed=snapshot.options.seed)
     pages = [found.labels, *found.maps]
     formats.write_tiff(folder / "clusters.tiff", pages, (len(pages), *found.labels.shape), snapshot.pixel_um)
+    spectra = {f"cluster {number}": values for number, values in enumerate(found.spectra, 1)}
+    formats.write_csv(folder / "clusters.csv", snapshot.energy_ev, spectra)
     write_clusters(folder / "clusters.png", found, snapshot.energy_ev, snapshot.pixel_um)

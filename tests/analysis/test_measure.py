@@ -1,9 +1,10 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from beamline_analysis import AnalysisOptions, InputError, Snapshot, analyze
+from beamline_analysis import AnalysisOptions, InputError, Snapshot, analyze, formats
 from beamline_analysis.measure import regions
 from beamline_analysis.measure.particles import find_particles
 from beamline_analysis.measure.table import measure
@@ -56,7 +57,7 @@ def test_boxes_may_overlap_and_an_empty_one_has_no_composition(result):
 
 def test_phases_and_clusters_part_the_charged_from_the_uncharged(result):
     by_phase = measure(result, regions.from_phases(result))
-    assert by_phase.names == LIBRARY.names
+    assert by_phase.names == ("mostly phase 0", "mostly phase 1")
     assert by_phase.composition["phase 1"].share[0] < 0.4 < 0.6 < by_phase.composition["phase 1"].share[1]
     share = measure(result, regions.from_clusters(result, 4)).composition["phase 1"].share
     assert np.nanmax(share) - np.nanmin(share) > 0.4
@@ -91,3 +92,38 @@ def test_regions_that_do_not_fit_the_result_are_refused(result):
     ]:
         with pytest.raises(InputError, match=message):
             make()
+
+
+def as_references(table, path, **more):
+    formats.write_csv(path, table.energy_ev, dict(zip(table.names, table.spectra.T, strict=True)) | more)
+    return formats.read_library(path)
+
+
+def test_regions_as_references_give_shares_whatever_their_thickness(result, tmp_path):
+    thickness, truth = cathodes.thickness(SHAPE), cathodes.charged(0.5)
+    ends = regions.from_mask(result, (thickness[0] > 0.5) + 2 * ((thickness[4] > 0) & (thickness[4] < 0.4)))
+    library = as_references(measure(result, ends), tmp_path / "spectra.csv")
+    again = analyze(cathodes.stack(LIBRARY, ENERGY_EV, 0.5), library, AnalysisOptions(components=0))
+    table = measure(again, regions.from_mask(again, np.tensordot(np.arange(1, 6), thickness > 0.2, 1)))
+    np.testing.assert_allclose(table.composition["region 1"].share, (truth - truth[4]) / np.ptp(truth), atol=0.05)
+
+
+def test_an_empty_region_is_no_reference(tmp_path):
+    energy_ev = np.arange(8300.0, 8400)
+    noise = np.random.default_rng(0).normal(0, 1e-3, (100, 2))
+    table = SimpleNamespace(energy_ev=energy_ev, names=["box 1", "box 2"], spectra=noise)
+    library = as_references(table, tmp_path / "spectra.csv", mine=0.3 + 0.01 * LIBRARY.sample(energy_ev)[0])
+    assert library.names == ("mine",)
+    assert "'box 2': has no edge" in library.notes[1]
+    np.testing.assert_allclose(library.spectra[0], LIBRARY.sample(energy_ev)[0], rtol=0.02, atol=1e-6)
+
+
+def test_boxes_on_a_measured_stack_stand_in_for_its_references(data, tmp_path):
+    folder = data / "fe-l-stxm"
+    options = AnalysisOptions("transmission", formats.read_i0(folder / "i0.xsp"), align=False, components=0)
+    stack = formats.read_stack(folder / "71214078.hdr")
+    supplied = analyze(stack, formats.read_library(folder / "reduced.t", folder / "oxidized.t"), options)
+    boxes = regions.from_boxes(supplied, [np.s_[42:52, 43:48], np.s_[19:29, 54:76]])
+    own = analyze(stack, as_references(measure(supplied, boxes), tmp_path / "spectra.csv"), options)
+    for ours, theirs in zip(own.lcf.weights, supplied.lcf.weights, strict=True):
+        assert np.corrcoef(ours.ravel(), theirs.ravel())[0, 1] > 0.9

@@ -54,3 +54,16 @@ def test_a_bad_choice_of_regions_is_one_line_and_writes_nothing(cli, result, opt
     with pytest.raises(SystemExit, match=message):
         cli("measure", result, *options)
     assert not Path("measurements").exists()
+
+
+def test_a_result_is_analysed_again_with_its_own_library_and_options(cli, result):
+    cli("analyze", result)
+    first, again = formats.read_result(result), formats.read_result("results/result.h5")
+    assert (again.lcf.phases, len(again.nnma.names), again.signal) == (first.lcf.phases, 2, "transmission")
+    np.testing.assert_allclose(again.images, first.images, atol=1e-5)
+    np.testing.assert_allclose(again.lcf.weights, first.lcf.weights, atol=0.02)
+
+
+def test_exported_components_are_references_without_their_mean(result, tmp_path):
+    formats.export(stored := formats.read_result(result), tmp_path, ["csv"])
+    assert formats.read_library(tmp_path / "spectra.csv").names == stored.nnma.names

@@ -1,3 +1,5 @@
+from .results._again import Record as Record
+from .results._again import read_record as read_record
 from .results._exports import EXPORT_KINDS as EXPORT_KINDS
 from .results._exports import export as export
 from .results._result import read_result as read_result

@@ -110,7 +110,7 @@ def from_phases(snapshot: Snapshot) -> Regions:
     if (lcf := snapshot.lcf) is None:
         raise InputError("the result has no phases; analyse it with references, or measure its clusters")
     regions = Regions.of(lcf.dominant.astype(np.int64) + 1, "phase")
-    return replace(regions, names=tuple(lcf.labels[label - 1] for label in regions.label))
+    return replace(regions, names=tuple(f"mostly {lcf.labels[label - 1]}" for label in regions.label))
 
 
 def from_clusters(snapshot: Snapshot, count: int | None = None, by: Literal["distance", "angle"] = "angle") -> Regions:

@@ -150,7 +150,7 @@ def read_result(path: str | Path) -> Result:
             pixel_um=stored_pixel_um(stack),
             mean_spectrum=hdf5.load(stack["mean_spectrum"]),
             masked_fraction=float(hdf5.load(stack["masked_fraction"])),
-            library=_read_library(entry["library"]) if "library" in entry else None,
+            library=read_stored_library(entry),
             options=provenance.options,
             lcf=_read_lcf(entry["lcf"]) if "lcf" in entry else None,
             nnma=_read_nnma(entry["nnma"]) if "nnma" in entry else None,
@@ -166,7 +166,9 @@ def read_result(path: str | Path) -> Result:
         )
 
 
-def _read_library(group: h5py.Group) -> Library:
+def read_stored_library(entry: h5py.Group) -> Library | None:
+    if (group := entry.get("library")) is None:
+        return None
     names, notes = (tuple(hdf5.texts(group[name])) for name in ("name", "notes"))
     return Library(names, hdf5.vector(group["energy"]), hdf5.load(group["spectra"]), notes, _json(group, "groups"))
 

@@ -13,8 +13,9 @@ from .._shared.table import NOT_THE_BEAM, NotATableError, Table, parse_table, re
 from ._axis import ANGLE, scan_ev
 from ._channels import ABSOLUTE, FEW_POINTS, Channel, choose_channel, doubt, edge_clarity, role, scale_of
 from ._formulas import Formula, NoSuchColumnError, key, listing, spell
+from ._measured import is_ours, measured_references
 from ._references import SOFT_EV, Spectrum, Unread
-from ._writers import FORMULA
+from ._writers import from_text
 
 _INDEX = ("", "index", "id", "no", "no.", "point", "row")
 _UNCERTAINTY = re.compile(r"(.*?)[\W_]*(err(ors?)?|sd|std(dev|err)?|stdev|sigma|uncertainty)\W*", re.IGNORECASE)
@@ -41,7 +42,7 @@ class Request:
     misfits: dict[Formula, str] = field(default_factory=dict)
 
 
-def read_columns(path: Path, request: Request) -> list[Spectrum]:
+def read_columns(path: Path, request: Request) -> Sequence[Spectrum | Unread]:
     """Read the one spectrum of a file, named after it, or a spectrum from each labelled column."""
     return _spectra(read_table(path), path, path.stem, request)
 
@@ -70,7 +71,7 @@ def read_spec(path: Path, request: Request) -> Iterator[Spectrum | Unread]:
         first_line += scan.count("\n")
 
 
-def _spectra(table: Table, path: Path, name: str, request: Request, scan: bool = False) -> list[Spectrum]:
+def _spectra(table: Table, path: Path, name: str, request: Request, scan: bool = False) -> Sequence[Spectrum | Unread]:
     width = table.values.shape[1]
     if width < 2:
         raise NotATableError("has one column, like an energy list; a reference needs energy and absorption")
@@ -84,6 +85,8 @@ def _spectra(table: Table, path: Path, name: str, request: Request, scan: bool =
     else:
         energy, energy_ev = _energies(table, scan)
         columns = [(label, table.values[:, index]) for index, label in enumerate(labels) if index != energy]
+        if is_ours(labels):
+            return measured_references(energy_ev, [(from_text(label), values) for label, values in columns])
         if width == 2:
             channel = _lone_channel(*columns[0])._replace(formula="")
         elif scan or _is_one_spectrum(table, [label for label, _ in columns]):
@@ -189,7 +192,7 @@ def _references(
         raise doubt(table, f"has {len(table.places)} columns but {named}, as 'energy,A,B' would for two references")
     columns = [(label, v) for label, v in columns if not (label.lower() in _INDEX and (np.diff(v) == 1).all())]
     errors = _uncertainties([label for label, _ in columns])
-    columns = [(re.sub(f"^'(?={FORMULA})", "", label), values) for label, values in columns if label not in errors]
+    columns = [(from_text(label), values) for label, values in columns if label not in errors]
     spectra = []
     for label, values in columns:
         if not label or "\ufffd" in label:

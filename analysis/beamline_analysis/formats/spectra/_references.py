@@ -39,8 +39,9 @@ class Spectrum:
     Attributes
     ----------
     energy_ev, values : (energy,) array
-    scale : {"raw", "final"}, optional
-        What the file says: a ratio of detector readings, or a normalised or absolute spectrum.
+    scale : {"raw", "final", "jump", "area"}, optional
+        What the file says: a ratio of detector readings, or a normalised or absolute spectrum. Or that the reader has
+        divided it by its edge jump, or by its mean above the pre-edge.
     fit : EdgeFit, optional
         The normalisation that the file asks for.
     channel : str
@@ -50,7 +51,7 @@ class Spectrum:
     name: str
     energy_ev: Floats
     values: Floats
-    scale: Literal["raw", "final"] | None = None
+    scale: Literal["raw", "final", "jump", "area"] | None = None
     fit: EdgeFit | None = None
     channel: str = ""
 
@@ -111,6 +112,8 @@ def rescale(spectrum: Spectrum) -> tuple[Spectrum, str]:
     """Return the spectrum on the scale that it is fitted on, and what was done."""
     if spectrum.scale == "final":
         return spectrum, "Kept the scale, which the file says is normalised or absolute"
+    if spectrum.scale in ("jump", "area"):
+        return spectrum, f"Removed the pre-edge level, and scaled to the same edge {spectrum.scale}"
     if spectrum.energy_ev[0] < (_SOFT_RAW_EV if spectrum.scale == "raw" else SOFT_EV):
         _refuse_intensity(_dips(spectrum))
         return spectrum, "Kept the scale of soft X-ray spectra"

@@ -10,6 +10,7 @@ import numpy as np
 from ...data import Floats
 from ..atomic import replacing
 
+ENERGY_LABEL = "energy (eV)"
 FORMULA = r"[=+\-@]"  # What a spreadsheet would run.
 # Atomic numbers. The usual edges are the K edges from boron on, but for neon's, and the L3 edges of Ca and Ti to Zn.
 _EDGES = {"K": range(3, 84), "L3": range(13, 99), "M5": (*range(57, 72), *range(74, 84), *range(90, 97))}
@@ -22,12 +23,17 @@ def as_text(name: str) -> str:
     return re.sub(f"^(?={FORMULA})", "'", " ".join(name.split()))
 
 
+def from_text(cell: str) -> str:
+    """Return a name without the apostrophe that `as_text` gave it."""
+    return re.sub(f"^'(?={FORMULA})", "", cell)
+
+
 def write_csv(path: Path, energy_ev: Floats, spectra: Mapping[str, Floats]) -> None:
     """Write the energy and a column for each (energy,) spectrum, as `read_library` reads them."""
     names = map(as_text, spectra)
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as file:
         # Quoted, so that a spreadsheet that splits at semicolons starts no cell inside a name.
-        csv.writer(file, quoting=csv.QUOTE_ALL).writerow(["energy (eV)", *names])
+        csv.writer(file, quoting=csv.QUOTE_ALL).writerow([ENERGY_LABEL, *names])
         csv.writer(file).writerows(np.column_stack([energy_ev, *spectra.values()]).tolist())
 
 
