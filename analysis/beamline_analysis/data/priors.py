@@ -17,13 +17,15 @@ class Priors:
     shift_steps : float
         Of its energy calibration.
     blur : float
-        Of its resolution, in units of what a Gaussian of 1.5 steps changes. Also of the beamline's.
+        Of its resolution, in units of what a Gaussian of 1.5 steps changes. The beamline's may be twice as much worse.
     saturation : float
         Of its own self-absorption: the share of the edge step by which a peak twice as high is off.
     tilt : float
         Of its normalisation, over 100 steps.
     error_spread : float
         The standard deviation of the logarithm of their common scale.
+    sharpening : float
+        How much better the beamline's resolution may be: little, since it cannot undo more than the library's own.
     foreign : float
         A spectrum is of a phase that the library lacks if its misfit to every mixture passes this share of its height.
     phases : float
@@ -41,6 +43,7 @@ class Priors:
     saturation: float = 0.06
     tilt: float = 0.03
     error_spread: float = 0.5
+    sharpening: float = 0.2
     foreign: float = 0.04
     phases: float = 3.0
     unknown_odds: float = 10.0

@@ -108,9 +108,10 @@ def _find(
         each = cost_of_directions(power, size)
         # The first direction is the mean spectrum, whose strength is no misfit.
         costs = each[:, 1:].sum(axis=1)
-        # Any bend changes the strength of real directions a little. A true one also takes some down to the noise.
-        quiet = power[costs.argmin()] < 2 * _REAL * size
-        if (each[0] - each[costs.argmin()]) @ quiet > _DEMANDED:
+        # Any bend changes the strength of real directions a little. A true one takes one away, or quietens the rest.
+        best = costs.argmin()
+        fall, quiet = np.max(power[0] / power[best].clip(size)), power[best] < 2 * _REAL * size
+        if fall > _REAL or (each[0] - each[best]) @ quiet > _DEMANDED:
             found = replace(none, response=saturated(round(_least(shares, costs), 3)))
     if rows is not None and frames.sum() >= _FEWEST_FRAMES:
         gain = _row_gain(usable, rows[pixels], noise_scale, pools, sorting, found.additive)

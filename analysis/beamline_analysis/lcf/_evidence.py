@@ -1,6 +1,6 @@
 """Score hypotheses about which spectra a specimen is made of, against its pools of like pixels.
 
-    pools = (references at the offset and blur + each one's error)' @ weights + a constant for each + noise
+    pools = (references at the offset and blur + each one's error)' @ weights + a background for each + noise
 
 Pools have so many counts that the errors matter more than the noise. All pools that hold a phase share its error, so
 that is integrated out: twenty pools of one phase do not argue twenty times for another reference that happens to
@@ -17,6 +17,7 @@ from ..data import AnalysisOptions, Floats, Ints
 from ..engine.pools import cost_of_directions, pool_whitener, separate
 from ..solver import nnls
 from ._glance import MAX_OFFSET_EV, Glance
+from .model import background_terms
 from .references import References
 
 SCALES = 2.0 ** np.array([-7, -3, -2, -1.5, -1, -0.5, 0, 0.5, 1])  # of the priors' errors, which each is tried at
@@ -24,7 +25,9 @@ SCALES = 2.0 ** np.array([-7, -3, -2, -1.5, -1, -0.5, 0, 0.5, 1])  # of the prio
 TEMPER = 2.0
 _ROUGHLY = 4.0
 _EXACT = 30.0  # the prior cost of references with next to no error, such as those taken from the stack itself
-_VARIATIONS = 2.0 ** np.arange(-3, 4)  # likewise, of a phase's variation from place to place
+_VARIATIONS = 2.0 ** np.arange(-6, 4)  # likewise, of a phase's variation from place to place
+_USUAL_VARIATION = 0.25  # of the references' errors
+_ROUGHEST = 2.0  # times the noise, in each mode
 _MAX_VARIATIONS = 4
 _MAX_MODES = 20  # more would count the same smooth error many times over
 _OWN_ERROR = 0.15  # of the priors' errors, which each pool has to itself
@@ -79,16 +82,19 @@ class Verdict:
 class _Shared(NamedTuple):
     """A residual, split by the directions in which the weights vary over the pools."""
 
-    strength: Floats  # (hypothesis, direction, 1): the summed square of the weights, less their noise
-    axes: Floats  # (hypothesis, member, direction)
-    spread: Floats  # the axes, as long as the weights vary along them
-    along: Floats  # (hypothesis, direction, mode): the squared residual that goes with each
-    pull: Floats  # the residual times the weights
+    power: Floats  # (hypothesis, direction): the summed square of the fitted spectra along each, over the noise
+    reach: Floats  # (hypothesis, member, direction): how far each member's weight truly varies along each
+    along: Floats  # (hypothesis, direction, mode): the residual that goes with each
     rest: Floats  # (hypothesis, mode, pool): what no error in a reference could explain
+    mean: Floats  # (hypothesis, mode): the whole residual, averaged over the material
+
+    @property
+    def strength(self) -> Floats:
+        return np.asarray(np.sum(self.reach**2, axis=1)[..., None])
 
     def errors(self, variance: Floats) -> Floats:
         """Return the (hypothesis, member, mode) likeliest errors, given their prior (mode,) variance."""
-        return np.asarray(self.axes @ (self.pull * variance / (1 + variance * self.strength)))
+        return np.asarray(self.reach @ (self.along * variance / (1 + variance * self.strength)))
 
 
 class Evidence:
@@ -98,8 +104,14 @@ class Evidence:
 
     Attributes
     ----------
+    gain : float
+        The standard deviation of the frames' gains.
+    falloff : float
+        The power of the energy by which the background falls.
+    level : (frame,) array
+        That background.
     project : (mode, frame) array
-        Takes off the constant, and leaves the modes.
+        Takes it off, and leaves the modes.
     data : (mode, pool) array
     error : (mode,) array
         The variance of a reference's error, at the priors' scale.
@@ -114,12 +126,15 @@ class Evidence:
         options: AnalysisOptions,
         near_ev: float,
         gain: float,
+        falloff: float,
         every_mode: bool = False,
     ) -> None:
-        self.seen, self.references, self.options, self.gain = seen, references, options, gain
+        self.seen, self.references, self.options = seen, references, options
+        self.gain, self.falloff = gain, falloff
         pools, thickness = seen.pools, seen.thickness
         by_frame, noise = separate(pools.noise)
-        level = np.linalg.qr(by_frame[:, None] ** -0.5, "complete").Q[:, 1:].T * by_frame**-0.5
+        self.level = background_terms(references.library, pools.energy_ev, falloff)[0]
+        level = np.linalg.qr((self.level / np.sqrt(by_frame))[:, None], "complete").Q[:, 1:].T / np.sqrt(by_frame)
         values, vectors = np.linalg.eigh(level @ references.error(pools.energy_ev, near_ev) @ level.T)
         kept = slice(None, None if every_mode else -1 - _MAX_MODES, -1)
         values = values[kept].clip(1e-12 * values.max() + 1e-100)
@@ -130,6 +145,7 @@ class Evidence:
         # A frame's gain and what drift leaves are shared by the pools, as the references' errors are.
         weight, drift = np.mean(self.project**2, axis=0), options.priors.drift_px * pools.slopes
         self.mix = pool_whitener(self.by_pool, np.array([*drift, gain * pools.spectra]), weight)
+        self._average = np.linalg.solve(self.mix, pools.size / (thickness @ pools.size))
         self.flicker = float(weight @ (gain * pools.spectra @ thickness / (thickness @ thickness)) ** 2)
         self._noise_cost = len(noise) * np.log(by_mode).sum() - 2 * len(by_mode) * np.log(self.mix.diagonal()).sum()
         self.strength = float(np.sum(thickness**2 / self.by_pool)) / options.priors.phases  # of a typical phase
@@ -141,16 +157,21 @@ class Evidence:
         self.n_candidates = self.n_references + len(self.extras)
         self._extras = np.vstack([self.extras @ self.project.T, np.zeros(len(values))])
         self._prices = self._price(foreign, near_ev)
+        # The more references a specimen is known to hold, the less surprising one more is: a beta-binomial prior.
+        held, rare = np.arange(self.n_references), max(self.n_references / options.priors.phases - 1, 0.3)
+        odds = np.maximum((self.n_references - held - 1 + rare) / (held + 1), np.sqrt(rare))
+        self._set_prices = 2 * TEMPER * np.append(0, np.cumsum(np.log(odds)))
         self.may_slope = references.shows_slope(pools.energy_ev, near_ev)
         self._scale_cost = np.minimum((np.log(SCALES) / options.priors.error_spread) ** 2, _EXACT)
         # One curve undoes a response only roughly, which leaves an error of its own.
         least = min(_ROUGHLY * (np.average(pools.stretch, weights=thickness**2 * pools.size) - 1), 0.7)
         self._scale_cost[least > SCALES] = _EXACT
 
-    def judge(self, hypotheses: Sequence[Hypothesis], scale: float) -> Verdict:
-        """Score all hypotheses at once. `scale` is a guess at that of the references' errors."""
+    def judge(self, hypotheses: Sequence[Hypothesis], scale: float | Floats) -> Verdict:
+        """Score all hypotheses at once. `scale` is a guess at that of the references' errors, for all or for each."""
         rows, (spectra, *changes) = self.spectra(hypotheses)
         # Weights that trust the references, then the errors that those show, and weights that allow for them.
+        scale = np.reshape(scale, (-1, 1, 1))
         metric = self.metric(scale)
         regress = inverse(spectra * metric @ spectra.mT) @ (spectra * metric)
         learned = spectra + self.share(spectra, regress).errors(scale**2 * self.error)
@@ -158,18 +179,21 @@ class Evidence:
         weights, shared = sharp @ learned @ self.data, self.share(spectra, sharp @ learned)
 
         damped = 1 / (1 + SCALES[:, None, None] ** 2 * self.error * shared.strength[:, None])
-        cost = np.sum(damped * shared.along[:, None] - np.log(damped), axis=(2, 3)) + self._cost_of_the_rest(
-            shared.rest
+        cost = np.sum(damped * shared.along[:, None] ** 2 - np.log(damped), axis=(2, 3)) + self._cost_of_the_rest(
+            shared
         )
         # What other weights can mimic tells nothing of the offset and the blur.
         change = np.array(changes)
-        change = (shared.axes.mT @ (change - change @ regress.mT @ spectra)).transpose(1, 0, 2, 3)
+        change = (shared.reach.mT @ (change - change @ regress.mT @ spectra)).transpose(1, 0, 2, 3)
         tuning_cost, tuned, tuning_error = self._tune(hypotheses, change, shared, damped)
-        power = np.linalg.eigvalsh(shared.spread.mT @ learned @ learned.mT @ shared.spread).clip(0)
-        fixed_cost = cost_of_directions(power, len(self.by_pool)).sum(axis=1)
+        fixed_cost = cost_of_directions(shared.power, len(self.by_pool)).sum(axis=1)
         cost += (
-            tuning_cost + self._scale_cost + self._prices[rows].sum(axis=1) + self._cost_of_mixing(rows, spectra, power)
+            tuning_cost
+            + self._scale_cost
+            + self._prices[rows].sum(axis=1)
+            + self._cost_of_mixing(rows, spectra, shared.power)
         )
+        cost += self._set_prices[np.count_nonzero(rows < self.n_references, axis=1), None]
         cost += (fixed_cost + self._cost_of_the_impossible(rows, weights, sharp) + self._noise_cost)[:, None]
 
         each, best = np.arange(len(rows)), cost.argmin(axis=1)
@@ -190,7 +214,7 @@ class Evidence:
             weights,
         )
 
-    def metric(self, scale: float) -> Floats:
+    def metric(self, scale: float | Floats) -> Floats:
         """Return the weight of each mode in a fit of references whose errors have this scale."""
         return np.asarray(1 / (1 + (scale**2 * self.error + self.flicker) * self.strength))
 
@@ -211,31 +235,43 @@ class Evidence:
 
     def share(self, spectra: Floats, regress: Floats) -> _Shared:
         """Split what is left of the pools by the weights that (hypothesis, member, mode) `regress` makes of them."""
-        white = regress @ self.data @ self.mix
-        residual = self.data @ self.mix - spectra.mT @ white
-        strength, axes = np.linalg.eigh(white @ white.mT)
-        strength = strength.clip(1e-12 * strength[:, -1:] + 1e-200)[..., None]
-        unit = axes.mT @ white / np.sqrt(strength)
+        white, n_pools = self.data @ self.mix, len(self.by_pool)
+        residual = white - spectra.mT @ (regress @ white)
+        # In coordinates where the weights' noise is even, what varies beyond it is real. Weights that vary only by
+        # noise, as those of an even mixture do, show nothing of the errors.
+        noise, axes = np.linalg.eigh(regress @ regress.mT)
+        noise = np.sqrt(noise.clip(1e-14 * noise[:, -1:] + 1e-200))[:, None]
+        even = (axes / noise).mT @ regress @ white
+        power, ways = np.linalg.eigh(even @ even.mT)
+        power = power.clip(1e-14 * power[:, -1:] + 1e-9)
+        real = axes * noise @ ways * np.sqrt((power - n_pools).clip(0))[:, None]
+        turn = np.linalg.eigh(real.mT @ real)[1]
+        unit = (ways / np.sqrt(power)[:, None] @ turn).mT @ even
         along = unit @ residual.mT
-        # Where the weights vary only by noise, as those of an even mixture do, they show nothing of the errors.
-        real = (strength - len(self.by_pool) * np.sum((axes.mT @ regress) ** 2, axis=2, keepdims=True)).clip(0)
-        pull = along * real / np.sqrt(strength)
-        return _Shared(real, axes, axes * np.sqrt(strength.mT), along**2, pull, residual - along.mT @ unit)
+        return _Shared(power, real @ turn, along, residual - along.mT @ unit, residual @ self._average)
 
-    def _cost_of_the_rest(self, rest: Floats) -> Floats:
+    def _cost_of_the_rest(self, shared: _Shared) -> Floats:
         """Return its (hypothesis, scale) cost as noise, or as a phase's variation from place to place.
 
-        A crystal's spectrum changes with its orientation, in ways that no reference shows. That is seldom by much
-        more than the references are off, so it cannot stand in for a phase where the others fit well.
+        A crystal's spectrum changes with its orientation, in ways that no reference shows. That is seldom as much
+        as the references are off, so it cannot stand in for a phase where the others fit well.
         """
+        rest = shared.rest
         power, ways = np.linalg.eigh(rest @ rest.mT)
         as_noise, power, ways = power.sum(axis=1), power[:, None, -_MAX_VARIATIONS:], ways[..., -_MAX_VARIATIONS:]
         variance = _VARIATIONS[:, None] ** 2 * self.error * self.strength * self.options.priors.phases
         varied = np.log1p(variance).sum(axis=1)[:, None] + (1 / (1 + variance)) @ ways**2 * power
-        unusual = (np.log(_VARIATIONS / SCALES[:, None]).clip(0) / self.options.priors.error_spread) ** 2
-        varied = (varied[:, None] + unusual[..., None]).min(axis=2) + 2 * np.log(len(_VARIATIONS))
+        usual = _USUAL_VARIATION * SCALES[:, None].clip(None, 1)
+        unusual = TEMPER * (np.log(_VARIATIONS / usual).clip(0) / self.options.priors.error_spread) ** 2
+        varied = (varied[:, None] + unusual[..., None]).min(axis=2)
+        # What the instrument leaves is weak too, but rough.
+        rough = np.minimum(power / ways.shape[1], _ROUGHEST * len(self.by_pool)).clip(1)
+        varied = np.minimum(varied, ways.shape[1] * np.log(rough) + power / rough)
         saved = power - cost_of_directions(power, len(self.by_pool)) - varied
-        return np.asarray(as_noise[:, None] - saved.clip(0).sum(axis=2))
+        # A variation averages out. What it adds to the mean misfit is an error in the references.
+        added = shared.mean**2 - (shared.mean - rest @ self._average) ** 2
+        biased = added @ (1 / (SCALES[:, None] ** 2 * self.error + self.flicker + self._average @ self._average)).T
+        return np.asarray(as_noise[:, None] - saved.clip(0).sum(axis=2) + biased.clip(0))
 
     def _tune(
         self, hypotheses: Sequence[Hypothesis], change: Floats, shared: _Shared, damped: Floats
@@ -243,8 +279,8 @@ class Evidence:
         """Take a Newton step on the offset and the blur: return its cost, where it ends, and their errors."""
         n, options, step_ev = len(hypotheses), self.options, self.references.step_ev
         damped = damped.reshape(n, len(SCALES), -1)
-        slope = damped @ (change * shared.pull[:, None]).reshape(n, 2, -1).mT
-        squares = change[:, :, None] * change[:, None] * shared.strength[:, None, None]
+        slope = damped @ (change * shared.along[:, None]).reshape(n, 2, -1).mT
+        squares = change[:, :, None] * change[:, None]
         curvature = (damped @ squares.reshape(n, 4, -1).mT).reshape(*slope.shape, 2)
 
         shifted = np.array([h.shifted for h in hypotheses])[:, None]
@@ -254,13 +290,13 @@ class Evidence:
         precision = np.where(shifted[..., None], [0.4 * MAX_OFFSET_EV / step_ev, blur], [still, blur]) ** -2.0
         centre = np.array([(options.offset_ev or 0) / step_ev, self.references.blur_of(options.blur_ev or 0)])
         now = np.array([(h.offset_ev / step_ev, h.blur) for h in hypotheses])[:, None] - centre
+        occam = np.log(precision).sum(axis=-1)
+        precision[..., 1] *= np.where(now[..., 1] < 0, (2 * options.priors.blur / options.priors.sharpening) ** 2, 1)
         whole = curvature + precision[..., None] * np.eye(2)
         step = np.linalg.solve(whole, (slope - precision * now)[..., None])[..., 0]
         step /= np.maximum(np.abs(step).max(axis=-1, keepdims=True), 1)  # as far as the straight line holds
         cost = np.sum(step * ((curvature @ step[..., None])[..., 0] - 2 * slope) + precision * (now + step) ** 2, -1)
-        cost += (
-            np.log(np.linalg.det(whole) / precision.prod(axis=-1)) + 2 * np.log(options.priors.offset_odds) * shifted
-        )
+        cost += np.log(np.linalg.det(whole)) - occam + 2 * np.log(options.priors.offset_odds) * shifted
         return cost, centre + now + step, np.sqrt(np.linalg.inv(whole).diagonal(0, -2, -1))
 
     def _cost_of_mixing(self, rows: Ints, spectra: Floats, power: Floats) -> Floats:
@@ -286,7 +322,9 @@ class Evidence:
         )
         overall = (weights * ~is_slope).clip(None, 0) @ pools.size / (thickness @ pools.size)
         return np.asarray(
-            lack.max(axis=2).sum(axis=1) + excess.max(axis=1) + np.sum((2 * overall / _MOST_NEGATIVE) ** 2, axis=1)
+            4 * np.log1p(lack.max(axis=2) / 4).sum(axis=1)
+            + excess.max(axis=1)
+            + np.sum((2 * overall / _MOST_NEGATIVE) ** 2, axis=1)
         )
 
     def _extreme_pools(self) -> Ints:
@@ -306,17 +344,14 @@ class Evidence:
         return np.asarray(foreign[list(dict.fromkeys(chosen))])
 
     def _price(self, foreign: Ints, near_ev: float) -> Floats:
-        """Return the (candidate, scale) prior cost of each candidate, with a last row of zeros for padding."""
+        """Return the (candidate, scale) prior cost of each candidate that is no reference, and 0 for padding."""
         priors, seen = self.options.priors, self.seen
-        share = min(priors.phases / self.n_references, 0.75)
         prices = np.zeros((self.n_candidates + 1, len(SCALES)))
-        prices[: self.slope], prices[self.slope : -1] = 2 * np.log((1 - share) / share), 2 * np.log(priors.unknown_odds)
-        prices *= TEMPER
+        prices[self.slope : -1] = 2 * TEMPER * np.log(priors.unknown_odds)
         library = self.references.at(seen.pools.energy_ev, near_ev)[0] @ self.project.T
-        material = seen.pools.size * seen.thickness
         # An unknown phase fits its own pool exactly, so it pays as a reference with a far larger error would.
         for row, pool in enumerate(foreign.tolist(), 1):
-            if row == 1 and material @ seen.foreign > material.sum() / 2:
+            if row == 1 and seen.is_foreign:
                 continue  # unless most of the specimen is foreign, and the only question is what else it holds
             noise = self.by_pool[pool] / seen.thickness[pool] ** 2 + self.flicker
             wide = (2 * SCALES[-1] * np.array([[1], [2], [4]])) ** 2 * self.error + noise

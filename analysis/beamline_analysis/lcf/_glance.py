@@ -13,6 +13,7 @@ MAX_OFFSET_EV = 10.0
 _FINEST_PITCH_EV = 0.4
 _FRAMES_FOR_OFFSET = 5
 _WILD = 3.0**2  # times the usual misfit of a frame
+_STANDS_OUT = 2.5  # times the typical misfit of a pool
 _ROUNDS = 4
 
 
@@ -31,8 +32,10 @@ class Glance:
     weights : (offset, reference, pool) array
     thickness : (pool,) array
         Roughly, in units of the scaled references.
-    foreign, suspect : (pool,) bool array
-        The pools that no mixture of the library comes near, and those that may be so.
+    is_foreign : bool
+        Whether no mixture of the library comes near most of the material.
+    suspect : (pool,) bool array
+        The pools that may hold a phase that the library lacks.
     """
 
     pools: Pools
@@ -40,7 +43,7 @@ class Glance:
     offsets_ev: Floats
     weights: Floats
     thickness: Floats
-    foreign: Mask
+    is_foreign: bool
     suspect: Mask
 
 
@@ -93,14 +96,19 @@ def glance(pools: Pools, references: References, offset_ev: float | None) -> Gla
     height = np.ptp(pools.spectra[trust > 0.5], axis=0).clip(1e-30)
     # With few energies, a mixture of many references hides much of the misfit.
     spare = np.sqrt((1 - np.count_nonzero(weights[best], axis=0) / n_frames).clip(0.25))
+    beyond /= height
+    foreign = beyond > references.priors.foreign
+    # Where all pools fit badly but none is foreign, the references are poor, and the worst of them lack nothing.
+    typical = np.quantile(beyond, 0.5, weights=material, method="inverted_cdf")
+    suspect = beyond > np.maximum(references.priors.foreign * spare, _STANDS_OUT * typical)
     return Glance(
         replace(pools, noise=pools.noise * variance[:, None]),
         variance,
         offsets_ev[order],
         weights[order, :-2],
         thickness.clip(1e-6 * thickness.max() + 1e-30),
-        (beyond > references.priors.foreign * height) & ~pools.faint,
-        (beyond > references.priors.foreign * height * spare) & ~pools.faint,
+        is_foreign=bool(typical > references.priors.foreign),
+        suspect=(foreign if typical > references.priors.foreign else suspect) & ~pools.faint,
     )
 
 

@@ -13,7 +13,7 @@ from .fit import Fit
 from .model import PhaseModel
 
 _MAX_SUSPECTS = 1024
-_SURE = 0.05
+_SURE, _RARE = 0.05, 0.01
 
 
 class PooledFit(Fit):
@@ -45,11 +45,7 @@ class PooledFit(Fit):
         if not (stack.final and self._suspects.size and stack.subset):  # a live scan uses them with its next frame
             return None
         second, second_job = self.learn(stack, stack.subset)
-        # Misfits are mostly edges and noise, so only a phase that is beyond doubt is worth another pass.
-        new = second.present & ~np.isin(second.names, np.array(model.names)[model.present])
-        is_new = (
-            second.findings
-            and second.present.sum() > model.present.sum()
-            and (second.findings.doubt[new] < _SURE).any()
-        )
+        # Only a phase that is beyond doubt, and rare enough for the subset to have missed it, is worth another pass.
+        new, found = second.present & ~np.isin(second.names, np.array(model.names)[model.present]), second.findings
+        is_new = found and ((found.doubt < _SURE) & (found.share[found.group] < _RARE))[new].any()
         return (second, second_job) if is_new else None

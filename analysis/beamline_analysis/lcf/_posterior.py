@@ -9,13 +9,15 @@ from ..solver import nnls, solve_nonnegative
 from ._evidence import TEMPER, Evidence, Hypothesis, Verdict, inverse
 from .model import Findings
 
-_MAX_RIVALS, _DRAWS = 24, 192
+_MAX_RIVALS, _DRAWS = 48, 192
 _LEAST_SCALE = 0.5  # of the priors' errors, for error bars: what shifts a share is just what the misfit cannot show
 _LEAST_SHARE = 1e-4
 # The shares of material that phases must be expected to trade to be one group:
-_RIVAL = 0.04  # of a present phase's, to an absent reference
+_RIVAL = 0.03  # of a present phase's, to an absent reference
+_UNNAMED = 0.1  # unless all the rivals that are then left without the name take no more than this
 _ALIKE = 0.15  # of two present phases' together
-_IN_DOUBT = 0.25  # of the smaller one's, counting only what other sets of references would move
+_SETTLES = 0.65  # of all that one of the two trades
+_IN_DOUBT = 0.25  # of either one's, counting only what other sets of references would take from it
 
 
 def describe(
@@ -39,7 +41,7 @@ def describe(
     units, departures, mixtures = np.ones(evidence.n_candidates + 1), np.zeros((n_phases, len(energy_ev))), []
     units[:n_references] = references.sizes
     for candidate in range(evidence.slope + 1, evidence.n_candidates):
-        mixture, _ = _nearest(plain, evidence.extras[candidate - evidence.slope], seen.frame_noise)
+        mixture, _ = _nearest(plain, evidence.extras[candidate - evidence.slope], evidence)
         units[candidate] = 1 / mixture.sum().clip(1e-3 / references.sizes.mean())
     shift_ev, moved = np.zeros(n_phases), references.at(energy_ev, best.offset_ev)[1]
     for member, spectrum in zip(members, spectra * units[members, None], strict=True):
@@ -48,7 +50,7 @@ def describe(
             terms = np.array([moved[member] * units[member], plain[member], np.ones(len(energy_ev))])
             shift_ev[member] = np.linalg.lstsq(terms.T, departures[member])[0][0] * references.step_ev
         elif member > evidence.slope:
-            mixture, level = _nearest(plain, spectrum, seen.frame_noise)
+            mixture, level = _nearest(plain, spectrum, evidence)
             departures[place[member]] = spectrum - level - mixture @ plain
             mixtures.append(mixture)
 
@@ -66,7 +68,7 @@ def describe(
         _flow(rivals[0] * size, drawn * size, drawn_chance),
         _flow(rivals[0] * size, rivals * size, chance),
     )
-    group = _group(found @ size, traded, swapped, present, references.library.group_of())
+    group = _group(found @ size, traded, swapped, present, references.library.group_of(), is_series=hidden_steps > 0)
 
     # The rest of the field, too thin for any pool, counts in the shares too.
     thin = np.linalg.lstsq(evidence.project @ spectra.T, evidence.project @ seen.pools.rest)[0]
@@ -110,6 +112,7 @@ def describe(
         ),
         blur_ev=references.width_of(best.blur),
         gain=evidence.gain,
+        falloff=evidence.falloff,
         error_scale=scale,
         slope=float(
             np.sqrt(np.sum(weights[is_slope] ** 2) / weights.shape[1]) * np.ptp(evidence.extras[0]) / np.ptp(energy_ev)
@@ -122,18 +125,20 @@ def _shares(amounts: Floats) -> Floats:
     return np.asarray(amounts / (amounts.sum(axis=-1, keepdims=True) + 1e-300))
 
 
-def _nearest(references: Floats, spectrum: Floats, frame_noise: Floats) -> tuple[Floats, float]:
-    """Return the mixture of references and the constant that are nearest to a spectrum."""
-    level, root = np.ones(len(spectrum)), frame_noise**-0.25
+def _nearest(references: Floats, spectrum: Floats, evidence: Evidence) -> tuple[Floats, Floats]:
+    """Return the mixture of references and the background that are nearest to a spectrum."""
+    level, root = evidence.level, evidence.seen.frame_noise**-0.25
     *mixture, above, below = nnls(np.vstack([references, level, -level]) * root, spectrum * root)
-    return np.array(mixture), above - below
+    return np.array(mixture), (above - below) * level
 
 
 def _learn_spectra(evidence: Evidence, best: Hypothesis, scale: float) -> tuple[Floats, Floats]:
     """Return the members' (member, frame) spectra as the pools show them, and their (member, pool) weights."""
     references, energy_ev = evidence.references, evidence.seen.pools.energy_ev
     # The frames' gains belong in the spectra, so here they are part of the references' error.
-    whole = Evidence(evidence.seen, references, evidence.options, best.offset_ev, 0.0, every_mode=True)
+    whole = Evidence(
+        evidence.seen, references, evidence.options, best.offset_ev, 0.0, evidence.falloff, every_mode=True
+    )
     whole.flicker, members = evidence.flicker, sorted(best.members)
     plain, _, blurred = references.at(energy_ev, best.offset_ev)
     spectra = np.vstack([plain + best.blur * blurred, evidence.extras])[members]
@@ -190,30 +195,50 @@ def _flow(found: Floats, others: Floats, chance: Floats) -> Floats:
     return np.tensordot(lost, won / (won.sum(axis=1, keepdims=True) + 1e-300), ([0, 2], [0, 2]))
 
 
-def _group(amounts: Floats, traded: Floats, swapped: Floats, present: Mask, given: Ints) -> Ints:
+def _name_rivals(lost: Floats, can_join: Mask, is_free: Mask, group: Ints) -> Ints:
+    """Put each absent reference in the group of the present one that it could well be.
+
+    `lost` is the share of each phase's material that is expected to go to each other. `is_free` marks the absent
+    references that the user has put in no group.
+    """
+    group, offered = group.copy(), lost * np.outer(can_join, is_free)
+    for source in np.flatnonzero(can_join):
+        own = np.where(offered.argmax(axis=0) == source, offered[source], 0)
+        order = np.argsort(-own, kind="stable")
+        left_out = np.cumsum(own[order][::-1])[::-1]
+        group[order[(left_out > _UNNAMED) & (own[order] > _RIVAL)]] = source
+    return group
+
+
+def _group(amounts: Floats, traded: Floats, swapped: Floats, present: Mask, given: Ints, is_series: bool) -> Ints:
     """Return the leader of each phase. `swapped` is the part of the flow `traded` that is due to other references."""
     group = np.concatenate([given, np.arange(len(given), len(amounts))])
     is_given = np.bincount(group, minlength=len(group))[group] > 1
-    while True:
-        into = (group[:, None] == np.arange(len(group))).astype(float)
-        held, (trade, swap) = amounts @ into + 1e-300, into.T @ np.array([traded, swapped]) @ into
-        can_join = (present @ into > 0) & ~is_given
-        confusion = np.maximum(
-            (trade + trade.T) / (_ALIKE * np.add.outer(held, held)),
-            (swap + swap.T) / (_IN_DOUBT * np.minimum.outer(held, held)),
-        )
-        confusion = np.triu(np.where(np.outer(can_join, can_join), confusion, 0), 1)
+    can_join, lost = present & ~is_given, traded / (amounts[:, None] + 1e-300) * present[:, None]
+    group = _name_rivals(lost, can_join, ~present & ~is_given, group)
+    # Here an absent reference counts as the present one that it would most replace, even if it does not share its name.
+    side = np.where(present, np.arange(len(group)), lost.argmax(axis=0))
+    # The end members of a series trade freely, but their proportion is the very thing that was asked for.
+    while not is_series:
+        into = (group[side, None] == np.arange(len(group))).astype(float)
+        confusion = _confusion(amounts @ into + 1e-300, into.T @ traded @ into, into.T @ swapped @ into)
+        confusion = np.triu(confusion * np.outer(*2 * [can_join @ into > 0]), 1)
         first, second = np.unravel_index(confusion.argmax(), confusion.shape)
         if confusion[first, second] < 1:
             break
         group[group == second] = first
-    for rival in np.flatnonzero(~present & ~is_given):
-        source = np.argmax(trade[:, rival] * can_join)
-        if can_join[source] and trade[source, rival] > _RIVAL * held[source]:
-            group[rival] = source
     # The leader is the member that holds the most.
     leaders = {number: np.argmax(np.where(group == number, amounts + present, -1)) for number in set(group.tolist())}
     return np.array([leaders[number] for number in group.tolist()])
+
+
+def _confusion(held: Floats, trade: Floats, swap: Floats) -> Floats:
+    """Return how far each pair of groups is from being told apart. Above one, they are one phase."""
+    confusion = np.maximum((trade + trade.T) / (_ALIKE * np.add.outer(held, held)), swap / (_IN_DOUBT * held[:, None]))
+    # A phase that looks like a mixture of several others is in doubt, but joining it to one of them settles nothing.
+    mutual = trade + trade.T - 2 * np.diag(trade.diagonal())
+    settles = mutual > _SETTLES * np.minimum.outer(*2 * [mutual.sum(axis=1)])
+    return np.where(settles, np.maximum(confusion, confusion.T), 0)
 
 
 def _hidden(evidence: Evidence, best: Hypothesis, scale: float, units: Floats, n_phases: int) -> Floats:

@@ -1,7 +1,9 @@
 """Search for the likeliest phases, offset and blur, and keep every close rival that is met on the way."""
 
 from dataclasses import replace
+from functools import cache
 from itertools import product
+from operator import itemgetter
 
 import numpy as np
 
@@ -14,8 +16,11 @@ from .model import Findings
 from .references import References
 
 _GAINS = (0.0, 0.004, 0.008, 0.016, 0.03)  # standard deviations from frame to frame
+_FALLOFF = 2.7  # the power of the energy by which absorption falls between edges
+_DEMANDED = 4.0  # the fall in cost that it must earn
 _STARTS = 3  # offsets
-_RETUNED = 12  # of the moves, whose offset and blur are followed to their best
+_CLOSE = 16.0  # in cost, within which a move's offset and blur are followed to their best
+_RETUNED = 6, 40  # the fewest and the most such moves
 _LEAST_SCALE = 0.35  # for finding weights: how a reference is off along other references does not show in the misfit
 
 
@@ -26,9 +31,13 @@ def find_phases(pools: Pools, references: References, options: AnalysisOptions, 
     members = [member for member in best.members if member < len(references.sizes)]
     shifts_ev = [best.offset_ev] if best.shifted else [references.step_ev, -references.step_ev]
     # A change of valence shifts an edge as an offset does. Where the library holds that change, it is the chemistry.
-    if options.offset_ev is None and members and all(references.explains_shift(m, shifts_ev) for m in members):
-        rigid = References(references.library, replace(options.priors, shift_steps=0.0))
-        search = _search(pools, rigid, replace(options, offset_ev=0.0), None)
+    mimics = {member: other for member in members if (other := references.mimic(member, shifts_ev)) is not None}
+    if options.offset_ev is None and members and {*mimics, *mimics.values()} >= set(members):
+        # A solid solution is sharper than the mixture of its end members that stands for it.
+        rigid = replace(options.priors, shift_steps=0.0, sharpening=3 * options.priors.sharpening)
+        search = _search(
+            pools, References(references.library, rigid), replace(options, offset_ev=0.0, priors=rigid), None
+        )
         return describe(search.evidence, *search.ranked(), hidden_steps=2 * options.priors.shift_steps)
     return describe(search.evidence, *search.ranked())
 
@@ -36,7 +45,8 @@ def find_phases(pools: Pools, references: References, options: AnalysisOptions, 
 def _search(pools: Pools, references: References, options: AnalysisOptions, before: Findings | None) -> "_Search":
     seen = glance(pools, references, options.offset_ev)
     gains = _GAINS if options.gains else _GAINS[:1]
-    search = _Search(Evidence(seen, references, options, seen.offsets_ev[0], gains[len(gains) // 2]))
+    gain, falloff = gains[len(gains) // 2], before.falloff if before else 0.0
+    search = _Search(Evidence(seen, references, options, seen.offsets_ev[0], gain, falloff))
     starts = _starts(search.evidence, seen)
     if before is not None and (known := frozenset(np.flatnonzero(before.present[: len(references.sizes)]).tolist())):
         starts[_STARTS:] = [
@@ -48,9 +58,17 @@ def _search(pools: Pools, references: References, options: AnalysisOptions, befo
     best = min(ends, key=search.cost)
 
     # The errors depend on the offset and the gains, which are known only now. Unknown candidates keep their numbers.
-    trials = [Evidence(seen, references, options, best.offset_ev, gain) for gain in gains]
-    verdicts = [evidence.judge([best], search.scale(best)) for evidence in trials]
-    scale, search = search.scale(best), _Search(trials[np.argmin([v.cost[0] - v.fixed_cost[0] for v in verdicts])])
+    scale = search.scale(best)
+
+    @cache
+    def tried(gain: float, falloff: float) -> tuple[float, Evidence]:
+        evidence = Evidence(seen, references, options, best.offset_ev, gain, falloff)
+        verdict = evidence.judge([best], scale)
+        return float(verdict.cost[0] - verdict.fixed_cost[0]), evidence
+
+    # The matrix around a phase absorbs less as the energy rises. An error in I0 does not, so the data decide.
+    falloff = _FALLOFF if tried(gain, _FALLOFF)[0] < tried(gain, 0.0)[0] - _DEMANDED else 0.0
+    search = _Search(min((tried(gain, falloff) for gain in gains), key=itemgetter(0))[1])
     for end in {end[:2]: end for end in ends}.values():
         search.descend(end, scale)
     return search
@@ -98,19 +116,13 @@ class _Search:
         return list(hypotheses), np.array(costs), self.scale(hypotheses[0])
 
     def descend(self, here: Hypothesis, scale: float = 1.0) -> Hypothesis:
-        here = self._retune(
-            [
-                here._replace(
-                    members=frozenset(m for m in here.members if m < self.evidence.n_candidates) or frozenset([0])
-                )
-            ],
-            scale,
-        )[0]
+        here = self._retune([here._replace(members=self._completed(here.members))], scale)[0]
         while here[:2] not in self._left:
             self._left.add(here[:2])
             verdict = self.evidence.judge(self._moves(here), scale := self.scale(here))
-            likeliest = [verdict.hypotheses[index] for index in verdict.cost.argsort()[:_RETUNED]]
-            here = min(self._retune([here, *likeliest], scale), key=self.cost)
+            close = np.count_nonzero(verdict.cost < verdict.cost.min() + _CLOSE)
+            likeliest = [verdict.hypotheses[at] for at in verdict.cost.argsort()[: np.clip(close, *_RETUNED)]]
+            here = min(self._retune([here, *likeliest], min(scale, 1.0)), key=self.cost)
         return here
 
     def _moves(self, here: Hypothesis) -> list[Hypothesis]:
@@ -119,16 +131,20 @@ class _Search:
         absent = [candidate for candidate in absent if candidate != evidence.slope or evidence.may_slope]
         sets = [members - {out} | {into} for out, into in product([-1, *members], absent)]
         sets += [members - {out} for out in members]
-        return [
-            here,
-            *(here._replace(members=m) for m in sets if m - {evidence.slope} and len(m) <= len(evidence.data)),
-        ]
+        sets = [m for m in sets if m - {evidence.slope} and len(m) <= len(evidence.data) and self._completed(m) == m]
+        return [here, *(here._replace(members=m) for m in sets)]
 
-    def _retune(self, hypotheses: list[Hypothesis], scale: float) -> list[Hypothesis]:
+    def _completed(self, members: frozenset[int]) -> frozenset[int]:
+        """Add an unknown phase if there is none, and the whole library fits little of the specimen."""
+        evidence = self.evidence
+        lacks = evidence.seen.is_foreign and max(members) <= evidence.slope < evidence.n_candidates - 1
+        return members | {evidence.slope + 1} if lacks else members
+
+    def _retune(self, hypotheses: list[Hypothesis], scale: float | Floats) -> list[Hypothesis]:
         """Follow the offset and the blur, since a cost that one step foretells is too hopeful."""
         for _ in range(2):
             verdict = self.evidence.judge(hypotheses, scale)
-            hypotheses = verdict.hypotheses
+            hypotheses, scale = verdict.hypotheses, verdict.scale.clip(_LEAST_SCALE)
         for item in zip(verdict.cost.tolist(), verdict.scale.tolist(), hypotheses, strict=True):
             known = self._met.get(item[2][:2])
             if (

@@ -40,6 +40,8 @@ class Findings:
         The standard deviation by which the beamline's resolution is worse than the library's; negative if better.
     gain : float
         The standard deviation of the frames' gains.
+    falloff : float
+        The power of the energy by which the background falls: that of absorption, or 0.
     error_scale : float
         How far the references are off, as a multiple of the priors.
     slope : float
@@ -62,6 +64,7 @@ class Findings:
     offset_error_ev: float
     blur_ev: float
     gain: float
+    falloff: float
     error_scale: float
     slope: float
     frame_noise: Floats
@@ -119,7 +122,8 @@ class PhaseModel:
             spectra = np.vstack([spectra, self.findings.mixtures @ spectra])
             for spectrum, departure in zip(spectra, self.findings.departures, strict=True):
                 spectrum += np.interp(energy_ev, self.findings.pools.energy_ev, departure)
-        return np.vstack([spectra, background_terms(self.library, energy_ev)[: 1 + self.slope]])
+        falloff = self.findings.falloff if self.findings and self.is_learned else 0.0
+        return np.vstack([spectra, background_terms(self.library, energy_ev, falloff)[: 1 + self.slope]])
 
 
 def whole_library(references: References, energy_ev: Floats, offset_ev: float) -> PhaseModel:
@@ -137,7 +141,7 @@ def learned_model(references: References, findings: Findings) -> PhaseModel:
     return PhaseModel(references, findings.present, findings.slope > 0, findings.offset_ev, findings, is_learned=True)
 
 
-def background_terms(library: Library, energy_ev: Floats) -> Floats:
-    """Return a constant, and a slope that rises by one across the library."""
+def background_terms(library: Library, energy_ev: Floats, falloff: float) -> Floats:
+    """Return a level that is one at the library's start, and a slope that rises by one across the library."""
     low, high = library.energy_ev[[0, -1]]
-    return np.array([np.ones(len(energy_ev)), (energy_ev - low) / (high - low)])
+    return np.array([(energy_ev / low) ** -falloff, (energy_ev - low) / (high - low)])

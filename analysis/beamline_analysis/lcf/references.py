@@ -73,8 +73,8 @@ class References:
         grid_ev = self.library.energy_ev
         return self.library.sample(np.clip(energy_ev - offset_ev, grid_ev[0], grid_ev[-1]))
 
-    def explains_shift(self, reference: int, shifts_ev: Sequence[float]) -> bool:
-        """Return whether a reference, moved by one of `shifts_ev`, is like its mixture with another."""
+    def mimic(self, reference: int, shifts_ev: Sequence[float]) -> int | None:
+        """Return another reference whose admixture looks like a move of this one by one of `shifts_ev`, if any does."""
         energy_ev = self._grid_ev[self._near][::_FINE]
         spectra, _, blurred = self.at(energy_ev, 0.0)
         free = np.linalg.qr(np.array([np.ones(len(energy_ev)), blurred[reference]]).T).Q
@@ -85,9 +85,10 @@ class References:
             pairs = np.stack(np.broadcast_arrays(spectra[reference], spectra), axis=1)
             weights = np.linalg.pinv(pairs.mT) @ moved
             misfit = np.sum((np.einsum("pk,pke->pe", weights, pairs) - moved) ** 2, axis=1)
-            if ((misfit < _SAME_CHANGE**2 * misfit[reference]) & (weights > -0.05).all(axis=1)).any():
-                return True
-        return False
+            misfit[(weights < -0.05).any(axis=1)] = np.inf
+            if misfit.min() < _SAME_CHANGE**2 * misfit[reference] < np.inf:
+                return int(misfit.argmin())
+        return None
 
     def blur_of(self, width_ev: float) -> float:
         """Return the blur of a Gaussian with this standard deviation; a negative one sharpens."""

@@ -19,6 +19,7 @@ METHODS = (*RANKED_METHODS, "uniform", "optimal", "edge")
 _SAME_EV = 1e-3  # far below any monochromator's resolution
 # Beyond this many energies for each degree of freedom, a ranking only heaps neighbours on the same few peaks.
 _RANKED_PER_FREEDOM = 4
+_SHOWN = 0.5  # of a reference's height
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,9 +123,18 @@ class Selector:
             limit = n if self.method == "random" else _RANKED_PER_FREEDOM * len(self.components.loadings)
             if count := min(n - len(chosen), limit):
                 chosen += [int(index) for index in self.ranking if index not in chosen][:count]
+                if self.method != "random" and not self._shows_all(chosen):
+                    chosen.pop()
         if len(chosen) < n:
             chosen += self.design.choose(n - len(chosen), chosen).tolist()
         return np.sort(chosen)
+
+    def _shows_all(self, chosen: list[int]) -> bool:
+        """Return whether each reference rises at these energies, so that the fit can find its thickness.
+
+        A ranking takes the thickness from the edge jump, and at an L edge that is small beside the peaks.
+        """
+        return bool(np.all(np.ptp(self.spectra[:, chosen], axis=1) >= _SHOWN * np.ptp(self.spectra, axis=1)))
 
     def _spread(self, n: int) -> list[int]:
         """Match evenly spaced energies to distinct candidates. A forced energy stands in for its nearest."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..data import Advice, Floats, InputError, Mask, PhaseMaps, Request, Snapshot
-from ..lcf.model import Findings, PhaseModel, background_terms, learned_model
+from ..lcf.model import Findings, PhaseModel, learned_model
 from ..solver import nnls
 from .optimal import choose
 
@@ -116,11 +116,11 @@ def _design(
     mixture = findings.weights @ findings.pools.size
     mixture = mixture[: len(references.sizes)] + mixture[len(references.sizes) :] @ findings.mixtures
     moved = size * mixture / (mixture.sum() + 1e-300) @ references.at(energy_ev, model.offset_ev)[1:] * [[1.0], [0.5]]
-    background = np.sqrt(np.mean(seen**2)) * background_terms(model.library, energy_ev)[: 1 + model.slope]
+    background = np.sqrt(np.mean(seen**2)) * model.basis(energy_ev)[len(model.present) :]
     values, vectors = np.linalg.eigh(_error(model, energy_ev))
     values = values.clip(0)
     errors = (vectors * np.sqrt(values))[:, -_ERROR_MODES:].T
-    rough = (vectors[:, :-_ERROR_MODES] ** 2) @ values[:-_ERROR_MODES]
+    rough = (vectors[:, :-_ERROR_MODES] ** 2) @ values[:-_ERROR_MODES] + (findings.gain * seen.mean(axis=0)) ** 2
     basis = np.vstack([spectra[rivals], seen, moved, background, errors])
 
     n_rivals, n_seen = len(rivals), len(seen)

@@ -31,5 +31,6 @@ class SurveyStage:
 
 
 def _complete(model: SurveyModel, block: Block) -> BlockMaps:
-    data = np.array([block.own(block.read(plane)) for plane in block.planes])
+    # The completed stack estimates the stack as measured, so the instrument's effects stay in.
+    data = np.array([block.own(block.read(replace(plane, correct=None))) for plane in block.planes])
     return BlockMaps({"maps": model.complete([plane.energy_ev for plane in block.planes], data).maps.astype("f4")})
