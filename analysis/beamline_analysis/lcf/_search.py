@@ -9,7 +9,7 @@ import numpy as np
 
 from ..data import AnalysisOptions, Floats
 from ..engine.pools import Pools
-from ._evidence import Evidence, Hypothesis
+from ._evidence import SCALES, Evidence, Hypothesis
 from ._glance import Glance, glance
 from ._posterior import describe
 from .model import Findings
@@ -71,6 +71,11 @@ def _search(pools: Pools, references: References, options: AnalysisOptions, befo
     search = _Search(min((tried(gain, falloff) for gain in gains), key=itemgetter(0))[1])
     for end in {end[:2]: end for end in ends}.values():
         search.descend(end, scale)
+    if search.ranked()[2] == SCALES[-1]:
+        # A poor set needs large errors, and under those a better set is given poor weights. So look again without them.
+        again = _Search(search.evidence, most_scale=_LEAST_SCALE)
+        if again.cost(again.descend(search.ranked()[0][0])) < search.ranked()[1][0] - _CLOSE:
+            return again
     return search
 
 
@@ -99,8 +104,8 @@ def _starts(evidence: Evidence, seen: Glance) -> list[Hypothesis]:
 class _Search:
     """Steepest descent by adding, dropping and swapping candidates."""
 
-    def __init__(self, evidence: Evidence) -> None:
-        self.evidence = evidence
+    def __init__(self, evidence: Evidence, most_scale: float = np.inf) -> None:
+        self.evidence, self._most_scale = evidence, most_scale
         self._met: dict[tuple[frozenset[int], bool], tuple[float, float, Hypothesis]] = {}
         self._left: set[tuple[frozenset[int], bool]] = set()
 
@@ -108,7 +113,7 @@ class _Search:
         return self._met[hypothesis[:2]][0]
 
     def scale(self, hypothesis: Hypothesis) -> float:
-        return max(self._met[hypothesis[:2]][1], _LEAST_SCALE)
+        return float(np.clip(self._met[hypothesis[:2]][1], _LEAST_SCALE, self._most_scale))
 
     def ranked(self) -> tuple[list[Hypothesis], Floats, float]:
         """Return the hypotheses that were followed to their best, by rising cost; the costs; and the best's scale."""
@@ -144,7 +149,7 @@ class _Search:
         """Follow the offset and the blur, since a cost that one step foretells is too hopeful."""
         for _ in range(2):
             verdict = self.evidence.judge(hypotheses, scale)
-            hypotheses, scale = verdict.hypotheses, verdict.scale.clip(_LEAST_SCALE)
+            hypotheses, scale = verdict.hypotheses, verdict.scale.clip(_LEAST_SCALE, self._most_scale)
         for item in zip(verdict.cost.tolist(), verdict.scale.tolist(), hypotheses, strict=True):
             known = self._met.get(item[2][:2])
             if (
