@@ -38,6 +38,18 @@ def test_the_edge_of_a_cathode(nickel, n, with_library, limit_ev):
         np.testing.assert_array_equal(np.isnan(maps[f"maps/{name}"].values), np.isnan(truth_ev))
 
 
+def test_the_edge_does_not_depend_on_the_unit_of_the_signal(nickel):
+    library, energy_ev = nickel
+    clean = library.sample(energy_ev[::3])[0, :, None, None] * np.linspace(1, 2, 20 * 24).reshape(20, 24)
+    signal = np.random.default_rng(0).normal(clean, 0.03)
+    plain, normalised = (
+        analyze(Stack(energy_ev[::3], unit * signal, "fluorescence"), None, PLAIN).maps["maps/edge_ev"].values
+        for unit in (1, 1e-4)  # as over a monitor's counts
+    )
+    assert np.isfinite(plain).all()
+    np.testing.assert_allclose(normalised, plain, atol=0.02)
+
+
 def test_a_lone_grain_and_lost_readings_keep_their_own_edges(nickel, tmp_path):
     library, energy_ev = nickel
     stack, truth_ev = cathode(library, energy_ev, size=48)

@@ -10,7 +10,7 @@ from ..solver.compiled import kernel
 from ._curve import Curve
 
 _DETECTED, _PEAKED = 5.0, 7.0  # standard deviations of a jump, and of a white line without one
-_ROUNDING = 1e-5  # of a spectrum's level
+_ROUNDING = 1e-5  # of the terms that sum to a jump
 _CHUNK = 2048  # spectra, whose curves fit a core's cache
 
 
@@ -87,7 +87,7 @@ def read_edges(curve: Curve, values: Floats, covariance: Floats, scale: Floats) 
     spread = np.sqrt(np.sum(deciding @ covariance * deciding, axis=1).clip(0))
     found = np.empty((len(Edges._fields), values.shape[1]), values.dtype)
     noise, across = np.sqrt(scale).astype(values.dtype), weights.T.astype(values.dtype)
-    least = _ROUNDING * np.abs(values).max(axis=0)
+    least = _ROUNDING * np.abs(across[:, -1]) @ np.abs(values)  # in the jump's unit, which `values` need not have
     for start in range(0, values.shape[1], _CHUNK):
         part = slice(start, start + _CHUNK)
         found[:, part] = _read(values[:, part].T @ across, spread, noise[part], least[part], curve.grid_ev[0], step_ev)
