@@ -82,13 +82,17 @@ def _charts(status: Status, scene: Scene | None) -> list[Chart]:
 
 def _arrange(scene: Scene, top: float) -> list[tuple[Box, Tile, str]]:
     """Place the small maps in rows that fill the width, each with the heading of the group that it starts."""
-    groups = {"Phases": scene.phases, "Components": scene.components, "Checks": scene.checks}
+    groups = {"Phases": scene.phases, "Components": scene.components, "Other maps": scene.checks}
     phases, components, checks = (
         [(tile, "" if index else subject) for index, tile in enumerate(tiles)] for subject, tiles in groups.items()
     )
     rows = [phases + components + checks]
-    if len(rows[0]) > _MOST_IN_A_ROW:  # The checks join the shorter row.
+    if len(rows[0]) > _MOST_IN_A_ROW and len(checks) < _FEWEST_IN_A_ROW:  # Too few for a row, they join the shorter.
         rows = [phases, components + checks] if len(phases) >= len(components) else [phases + checks, components]
+    elif len(rows[0]) > _MOST_IN_A_ROW:
+        rows = [phases + components] if len(phases + components) <= _MOST_IN_A_ROW else [phases, components]
+        length = math.ceil(len(checks) / math.ceil(len(checks) / _MOST_IN_A_ROW))
+        rows += [checks[start : start + length] for start in range(0, len(checks), length)]
     placed = []
     for row in filter(None, rows):
         width = (_INNER + _GAP) / max(len(row), _FEWEST_IN_A_ROW) - _GAP

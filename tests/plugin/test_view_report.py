@@ -1,3 +1,4 @@
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -80,6 +81,13 @@ def test_every_row_of_small_maps_fills_the_width(n_phases):
     assert len(placed) == 2 * n_phases + 2
     ends = {box.top: box.left + box.width for box, _, _ in placed}
     np.testing.assert_allclose(list(ends.values()), 14 - MARGIN)
+
+
+def test_many_small_maps_take_more_rows_and_keep_their_order():
+    scene = compose(make_snapshot())
+    placed = _arrange(replace(scene, checks=5 * scene.checks), 0)
+    assert [subject for _, _, subject in placed if subject] == ["Phases", "Components", "Other maps"]
+    assert list(Counter(box.top for box, _, _ in placed).values()) == [4, 5, 5]
 
 
 def test_a_scan_without_a_result_still_reports_why(tmp_path, texts):
