@@ -1,5 +1,6 @@
 """The share of the material is the headline, mixtures look mixed, and the fit is drawn against the data."""
 
+import csv
 import io
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from rich.console import Console
 
 from beamline_analysis.data import Instrument, Response, Share
+from beamline_analysis.formats import export
 from beamline_plugin.status import Status
 from beamline_plugin.views._charts import reference_chart
 from beamline_plugin.views._colours import PALETTE
@@ -49,6 +51,16 @@ def test_the_fits_own_errors_and_limits_reach_the_terminal_and_the_page():
     assert "goethite <3%" in text
     for expected in ("share of the material", "68 ± 4%"):
         assert expected in FRAGMENTS.legend(compose(snapshot))
+
+
+def test_the_export_tells_the_material_from_the_area(tmp_path):
+    composition = {"=pyrite": Share(0.7, 0.04), "hematite": Share(0.3, np.nan)}
+    export(make_mixture(0.3, tuple(composition), composition=composition), tmp_path, ["csv"])
+    assert list(csv.reader((tmp_path / "composition.csv").read_text("utf-8-sig").splitlines())) == [
+        ["phase", "share_of_material", "error", "share_of_area"],
+        ["'=pyrite", "0.7", "0.04", "1.0"],
+        ["hematite", "0.3", "", "0.0"],
+    ]
 
 
 def test_a_gradient_has_no_border():

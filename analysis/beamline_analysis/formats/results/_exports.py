@@ -6,13 +6,16 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from ...data import Floats, InputError, Map, Snapshot
+import numpy as np
+
+from ...data import Array, Floats, InputError, Map, PhaseMaps, Snapshot
 from ..spectra._energies import energy_list_beside, write_energies
 from ..spectra._writers import name_edge, write_csv, write_xdi
 from ..stacks._tiff import write_tiff
 from ._hdf5_stacks import write_exchange, write_nxstxm
 from ._provenance import Provenance
 from ._result import Result
+from ._tables import write_table
 
 
 def export(snapshot: Snapshot, folder: str | Path, kinds: Iterable[str]) -> list[Path]:
@@ -27,7 +30,7 @@ def export(snapshot: Snapshot, folder: str | Path, kinds: Iterable[str]) -> list
     folder : path
     kinds : iterable of str
         "nxstxm", "exchange" or "tiff" for the registered absorbance, "maps" for a float TIFF of each map, and
-        "csv" or "xdi" for the mean and component spectra. "csv" also writes the library.
+        "csv" or "xdi" for the mean and component spectra. "csv" also writes the library and the composition.
     """
     kinds = list(dict.fromkeys([kinds] if isinstance(kinds, str) else kinds))
     for kind in kinds:
@@ -79,6 +82,19 @@ def _csv(snapshot: Snapshot, folder: Path, made: Provenance) -> Iterator[Path]:
         references = dict(zip(library.names, library.spectra, strict=True))
         write_csv(path := folder / "library.csv", library.energy_ev, references)
         yield path
+    if lcf := snapshot.lcf:
+        write_table(path := folder / "composition.csv", _composition(lcf))
+        yield path
+
+
+def _composition(lcf: PhaseMaps) -> dict[str, Array]:
+    by_phase = lcf.shares()
+    areas = {lcf.labels[leader]: by_phase[lcf.phases[leader]] for leader in lcf.leaders}
+    # A fit to noise names no phase.
+    labels = list(lcf.composition) if any(areas.values()) else []
+    share, error = np.reshape([lcf.composition[label] for label in labels], (-1, 2)).T
+    area = np.array([areas[label] for label in labels])
+    return {"phase": np.array(labels, str), "share_of_material": share, "error": error, "share_of_area": area}
 
 
 def _xdi(snapshot: Snapshot, folder: Path, made: Provenance) -> Iterator[Path]:
