@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 import h5py
 import numpy as np
 
+from beamline_analysis.data import Share
 from beamline_analysis.data.arrays import Floats, Ints
 
 
@@ -24,6 +25,7 @@ class Phases:
     weights: Floats  # (phase, y, x)
     dominant: Ints
     readings: float  # percent of the full scan's
+    composition: dict[str, Share]
 
 
 def run_command(*words: str | Path) -> Phases:
@@ -34,12 +36,14 @@ def run_command(*words: str | Path) -> Phases:
         done = subprocess.run(command, capture_output=True, text=True)
         if done.returncode:
             raise SystemExit((done.stdout + done.stderr).strip())
-        readings = 100 * json.loads((out / "summary.json").read_text())["measured_fraction"]
+        summary = json.loads((out / "summary.json").read_text())
+        readings = 100 * summary["measured_fraction"]
+        composition = {label: Share(**part) for label, part in summary["composition"].items()}
         with h5py.File(out / "result.h5") as file:
             lcf = file["entry/lcf"]
             names = list(lcf["phase"].asstr()[:])
             groups = lcf["group"][:] if "group" in lcf else np.arange(len(names))
-            return Phases(names, groups, np.nan_to_num(lcf["weights"][:]), lcf["dominant"][:], readings)
+            return Phases(names, groups, np.nan_to_num(lcf["weights"][:]), lcf["dominant"][:], readings, composition)
 
 
 def parse_cases(parser: argparse.ArgumentParser, known: Collection[str]) -> argparse.Namespace:
