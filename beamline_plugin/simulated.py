@@ -33,7 +33,7 @@ def simulated_beamline(sim: SimBeamline, image: Mode = "scanner") -> plans.Beaml
     """
     if image not in get_args(Mode):
         raise InputError(f"image is {image!r}; choose from {', '.join(get_args(Mode))}")
-    grid = plans.Grid(sim.y, sim.x, sim.shape, sim.pixel_um)
+    grid = plans.Grid(sim.y, sim.x, sim.shape, sim.pixel_um, is_calibrated=sim.source.hints["pixel_um"] is not None)
     fly = plans.FlyRows(grid, sim.dwell_s, velocity=sim.x.velocity, n_points=sim.row_detector.n_points)
     detector, stub = {
         "scanner": (sim.detector, plans.Scanner(sim.detector.window)),

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
+import numpy as np
+
 from .components.stage import ComponentStage
 from .data import Advice, AnalysisOptions, Frame, Library, Snapshot, Stack
 from .engine.blocks import Runner, run_on_threads
@@ -13,6 +15,7 @@ from .engine.store import FrameStore
 from .lcf.fit import fit_named
 from .lcf.stage import PhaseStage
 from .measure.stage import EdgeStage, PairStage
+from .measure.thickness import nm_per_weight, with_thickness
 from .selection.adaptive import next_energy
 from .survey import SurveyModel
 from .survey.stage import SurveyStage
@@ -52,6 +55,7 @@ class Analysis(AbstractContextManager["Analysis"]):
         ]
         self.store, self._runner = store or FrameStore(), runner
         self._pipeline = Pipeline(self.store, stages, library, options)
+        self._scale_nm = nm_per_weight(library) if library else np.empty(0)
 
     def add(self, frame: Frame) -> None:
         """Take a frame, and leave the work for the next snapshot."""
@@ -59,11 +63,11 @@ class Analysis(AbstractContextManager["Analysis"]):
 
     def snapshot(self) -> Snapshot:
         """Bring the maps up to date, going on from the last snapshot."""
-        return self._pipeline.solve()
+        return with_thickness(self._pipeline.solve(), self._scale_nm)
 
     def finish(self, notes: Sequence[str] = ()) -> Snapshot:
         """Make the final result, with `notes` before its own. Earlier snapshots have no effect on it."""
-        return self._pipeline.solve(self._runner, notes)
+        return with_thickness(self._pipeline.solve(self._runner, notes), self._scale_nm)
 
     def close(self) -> None:
         """Release the files that frames spilled to. Snapshots stay valid."""

@@ -88,6 +88,19 @@ def arranged(library: "data.Library", groups: list[str] | None, shifts: list[str
     return replace(library, groups=named or library.groups).shifted(each_ev=each_ev)
 
 
+def _made_of(library: "data.Library", settings: list[str] | None) -> "data.Library":
+    """Return a library with what --material says, having checked that each can give a thickness."""
+    from beamline_analysis.measure.thickness import nm_per_weight
+
+    materials = dict(library.materials)
+    for text in settings or ():
+        if not (match := re.fullmatch(r"(.+)=\s*([^=:]+?)\s*:\s*(\d+\.?\d*|\.\d+)\s*", text)):
+            raise InputError(f"--material is {text!r}; give a reference, its formula and g/cm3, as hematite=Fe2O3:5.26")
+        materials[match[1].strip()] = data.Material(match[2], float(match[3]))
+    nm_per_weight(library := replace(library, materials=materials))
+    return library
+
+
 def _dropped(text: str) -> tuple[float, float] | float:
     low, colon, high = text.partition(":")
     try:
@@ -107,6 +120,10 @@ class Fitting:
     columns: ColumnsOption = None
     group: GroupOption = None
     shift: ShiftOption = None
+    material: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=FORMULA:G/CM3", help="For thickness in nm, such as hematite=Fe2O3:5.26. Repeatable."),
+    ] = None
     signal: SignalOption = None
     i0: Annotated[Path | None, Option("--i0", metavar="FILE", help="I0 against energy, in counts or kHz.")] = None
     i0_region: Annotated[
@@ -156,12 +173,15 @@ class Fitting:
         """Read the references, or else take the `stored` ones."""
         if self.references:
             read = formats.read_library(*self.references, names=self.pick or None, columns=self.columns or ())
-            return arranged(read, self.group, self.shift)
+            return _made_of(arranged(read, self.group, self.shift), self.material)
         if self.columns:
             raise InputError("--columns describes files of references, but there are none; give --references")
-        if stored is None and (given := [name for name in ("pick", "group", "shift") if getattr(self, name)]):
+        if stored is None and (
+            given := [name for name in ("pick", "group", "shift", "material") if getattr(self, name)]
+        ):
             raise InputError(f"--{given[0]} names references, but there are none; give --references")
-        return stored and arranged(stored.pick(self.pick) if self.pick else stored, self.group, self.shift)
+        picked = stored.pick(self.pick) if stored and self.pick else stored
+        return picked and _made_of(arranged(picked, self.group, self.shift), self.material)
 
     def options(self, stored: AnalysisOptions | None = None) -> AnalysisOptions:
         """Return the options that were given, over the `stored` ones."""

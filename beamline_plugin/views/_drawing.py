@@ -11,7 +11,6 @@ from matplotlib.patches import Rectangle
 from matplotlib.patheffects import withStroke
 from matplotlib.transforms import Affine2D
 
-from . import captions
 from ._charts import Chart
 from ._images import tint
 from ._legend import Key
@@ -127,8 +126,8 @@ def draw_tile(sheet: Sheet, box: Box, tile: Tile, aspect: float) -> None:
     sheet.image(frame, tile.picture)
     scale = Box(box.left, frame.top + frame.height + 0.05, max(frame.width, min(box.width, 1.1)), 0.06)
     draw_ramp(sheet, scale, tile.ramp)
-    sheet.text(scale.left, scale.top + 0.21, captions.number(tile.low), 8, MUTED)
-    sheet.text(scale.left + scale.width, scale.top + 0.21, captions.number(tile.high), 8, MUTED, ha="right")
+    sheet.text(scale.left, scale.top + 0.21, tile.ends[0], 8, MUTED)
+    sheet.text(scale.left + scale.width, scale.top + 0.21, tile.ends[1], 8, MUTED, ha="right")
 
 
 def in_decades(label: str, low: float, high: float) -> tuple[float, str]:

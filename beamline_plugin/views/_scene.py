@@ -29,6 +29,14 @@ class Tile:
     ramp: tuple[str, ...]
     low: float
     high: float
+    unit: str = ""
+
+    @property
+    def ends(self) -> tuple[str, str]:
+        """The labels of the ramp's two ends."""
+        # An energy's first figures are alike at both.
+        low, high = (f"{end:.1f}" if self.unit == "eV" else captions.number(end) for end in (self.low, self.high))
+        return low, f"{high} {self.unit}".rstrip()
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +87,8 @@ def _map_tiles(snapshot: Snapshot) -> Iterator[Tile]:
         for layer, image in images:
             title = f"{named.label}: {captions.plain(layer)}" if layer else named.label
             from_zero = named.unit != "eV" and not np.fmin.reduce(image, axis=None) < 0
-            yield _tile(title, image, HEAT, reach=0 if from_zero else None)
+            tile = _tile(title, image, HEAT, reach=0 if from_zero else None)
+            yield replace(tile, unit="eV") if named.unit == "eV" else tile
 
 
 def preview_scene(status: Status) -> Scene | None:
@@ -148,13 +157,20 @@ def _phase_scene(lcf: PhaseMaps, pixel_um: tuple[float, float] | None, limit: in
     # A trace of a phase is scaled against the specimen, so that its noise does not look like a map.
     reach = 0.25 * bounds(thickness)[1]
     phases = [
-        _tile(key.name, weights[leader], (NO_SIGNAL, colour), reach=reach)
+        _in_nm(_tile(key.name, weights[leader], (NO_SIGNAL, colour), reach=reach), lcf, leader)
         for (leader, key), colour in zip(keys.items(), colours, strict=True)
         if leader >= 0
     ]
     field = Field(lcf.dominant.shape, pixel_um)
     title = "Phase map" if (labels >= 0).any() else "Phase map: no signal"
     return Scene(field, title, picture, tuple(legend), lcf.provisional, tuple(phases))
+
+
+def _in_nm(tile: Tile, lcf: PhaseMaps, leader: int) -> Tile:
+    """Return a phase's tile as a thickness, if that is known."""
+    if (thickness_nm := lcf.weight_nm(leader)) is None or lcf.nm_per_weight is None:
+        return tile
+    return replace(_tile(tile.title, thickness_nm, tile.ramp, reach=tile.high * lcf.nm_per_weight[leader]), unit="nm")
 
 
 def _mixture_key(amounts: Sequence[Floats], colours: Sequence[str]) -> list[Key]:

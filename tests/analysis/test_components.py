@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from beamline_analysis import AnalysisOptions, InputError, Library, nnma, read_library, read_stack
+from beamline_analysis import AnalysisOptions, InputError, Library, analyze, nnma, read_library, read_stack
 from beamline_analysis.components import (
     ComponentTracker,
     cluster,
@@ -14,6 +14,7 @@ from beamline_analysis.components import (
 from beamline_analysis.solver import solve_nonnegative
 from beamline_analysis.solver.kmeans import kmeans
 from benchmarks.validation import wedge
+from support import toy
 from support.twins import iron_twin, sixteen_ev
 
 ENERGY_EV = np.linspace(280, 300, 40)
@@ -301,3 +302,11 @@ def test_live_components_keep_their_order_as_energies_values_and_pixels_change()
         if count >= 10:
             phases.add(tuple(correlation(maps_of(model, sample), maps[:, pixels]).argmax(axis=1)))
     assert [model.names] == [tuple("abc"[phase] for phase in found) for found in phases]
+
+
+def test_each_spectrum_is_that_of_the_pixel_that_holds_most_of_it():
+    stack = toy.fluorescence()
+    found = analyze(stack, options=AnalysisOptions(components=5, align=False, response=0, gains=False)).nnma
+    np.testing.assert_allclose(found.maps.max(axis=(1, 2)), 1)
+    assert found.spectra.max() == pytest.approx(stack.data.max(), rel=0.3)
+    assert np.std(np.tensordot(found.spectra.T, found.maps, 1) - stack.data) < np.sqrt(stack.data.mean())

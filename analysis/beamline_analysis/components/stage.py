@@ -53,7 +53,12 @@ class ComponentJob:
             gram = result.totals["gram"] + pull * np.eye(len(model.spectra))
             spectra = solve_nonnegative(gram, result.totals["cross"] + pull * np.asarray(model.cluster_spectra))
             model = replace(model, spectra=np.where(spectra.any(axis=1, keepdims=True), spectra, model.spectra))
-        nnma = ComponentMaps(model.names, model.spectra, result.maps["maps"], model)
+        # Only their product is fitted, and a spectrum that began as a faint cluster's would stay faint.
+        maps = result.maps["maps"]
+        most = np.fmax.reduce(maps, axis=(1, 2))
+        most = np.where(most > 0, most, 1)
+        maps /= most[:, None, None]
+        nnma = ComponentMaps(model.names, model.spectra * most[:, None], maps, model)
         unconverged = Caveat("unconverged", f"NNMA was still improving after {model.iterations} iterations.")
         return Output({"nnma": nnma}, caveats=(unconverged,) * (final and not model.converged))
 

@@ -16,6 +16,7 @@ from .frames import check_channels as check_channels
 from .instrument import Instrument as Instrument
 from .instrument import Response as Response
 from .library import Library as Library
+from .library import Material as Material
 from .maps import Map as Map
 from .options import FITS as FITS
 from .options import MAX_COMPONENTS as MAX_COMPONENTS

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +13,14 @@ from .errors import InputError
 
 # A read-back energy a hair outside the library counts as its end point: this share of the library's span.
 _END_TOLERANCE = 0.003
+_DENSEST_G_CM3 = 23.0
+
+
+class Material(NamedTuple):
+    """What a reference is made of, such as ``Material("Fe2O3", 5.26)``."""
+
+    formula: str
+    density_g_cm3: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +37,8 @@ class Library:
         What was done to the spectra on reading, for the user.
     groups : mapping of str to sequence of str
         References that count as one phase, under a name such as "Fe(II)".
+    materials : mapping of str to Material
+        The formula and density of some references, which turn their weights in transmission into nm.
     """
 
     names: tuple[str, ...]
@@ -36,6 +46,7 @@ class Library:
     spectra: Floats
     notes: tuple[str, ...] = ()
     groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    materials: Mapping[str, Material] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "names", tuple(self.names))
@@ -57,6 +68,11 @@ class Library:
             raise InputError(f"reference {twice[0]!r} is in more than one group; put it in one")
         if taken := [name for name in self.groups if name in self.names and name not in self.groups[name]]:
             raise InputError(f"group {taken[0]!r} has the name of a reference outside it; give it another")
+        materials = {self.names[self._index(name)]: Material(*given) for name, given in self.materials.items()}
+        object.__setattr__(self, "materials", materials)
+        for name, (_, density) in materials.items():
+            if not 0 < density <= _DENSEST_G_CM3:
+                raise InputError(f"the density of {name!r} is {density:g}; give it in g/cm3, up to {_DENSEST_G_CM3:g}")
 
     def group_of(self) -> Ints:
         """Return, for each reference, the index of the first in its group: its own if it is in none."""
@@ -106,7 +122,9 @@ class Library:
     def pick(self, names: Sequence[str]) -> Self:
         """Return a library of the named references alone, in that order."""
         groups = {group: [name for name in members if name in names] for group, members in self.groups.items()}
-        return replace(self, names=tuple(names), spectra=self.spectra[list(map(self._index, names))], groups=groups)
+        materials = {name: material for name, material in self.materials.items() if name in names}
+        spectra = self.spectra[list(map(self._index, names))]
+        return replace(self, names=tuple(names), spectra=spectra, groups=groups, materials=materials)
 
     def _index(self, name: str) -> int:
         if name not in self.names:
@@ -117,10 +135,13 @@ class Library:
     def to_json(self) -> dict[str, Any]:
         """Return the library as plain lists, for run metadata."""
         plain = {"names": list(self.names), "energy_ev": self.energy_ev.tolist(), "spectra": self.spectra.tolist()}
-        return plain | ({"groups": [[name, *members] for name, members in self.groups.items()]} if self.groups else {})
+        named: dict[str, Mapping[str, Sequence[Any]]] = {"groups": self.groups, "materials": self.materials}
+        return plain | {key: [[name, *rest] for name, rest in each.items()] for key, each in named.items() if each}
 
     @classmethod
     def from_json(cls, value: Mapping[str, Any]) -> Self:
         """Rebuild a library from `to_json`."""
         groups = {name: members for name, *members in value.get("groups", ())}
-        return cls(tuple(value["names"]), np.array(value["energy_ev"]), np.array(value["spectra"]), groups=groups)
+        materials = {name: Material(*material) for name, *material in value.get("materials", ())}
+        energy_ev, spectra = np.array(value["energy_ev"]), np.array(value["spectra"])
+        return cls(tuple(value["names"]), energy_ev, spectra, groups=groups, materials=materials)

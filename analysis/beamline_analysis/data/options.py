@@ -133,6 +133,10 @@ class AnalysisOptions:
                 object.__setattr__(self, name, Box.of(value, name))
         object.__setattr__(self, "drop_ev", _energies(self.drop_ev))
 
+    def is_optical_density(self, signal: Signal) -> bool:
+        """Say whether a signal's absorbance is optical density. Processed data is so only on the user's word."""
+        return signal == "transmission" or self.signal == "absorbance"
+
     def check_field(self, shape: tuple[int, ...]) -> None:
         """Refuse a crop or an I0 region that reaches beyond images of this (y, x) shape."""
         for name, box in (("the crop", self.crop), ("the I0 region", self.i0_region)):

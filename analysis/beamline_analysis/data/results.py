@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -26,6 +26,7 @@ class Caveat:
         "unconverged",
         "compare",
         "drop",
+        "units",
     ]
     message: str
 
@@ -77,6 +78,8 @@ class PhaseMaps:
         summed weights, and has NaN for an error.
     upper_limits : mapping of str to float
         The share that each absent reference is below, with 95% probability.
+    nm_per_weight : (phase,) array, optional
+        The thickness that a weight of one stands for; NaN for a phase whose material is not known.
     """
 
     phases: tuple[str, ...]
@@ -97,6 +100,7 @@ class PhaseMaps:
     labels: tuple[str, ...] = ()
     composition: Mapping[str, Share] = field(default_factory=dict)
     upper_limits: Mapping[str, float] = field(default_factory=dict)
+    nm_per_weight: Floats | None = None
 
     def __post_init__(self) -> None:
         if not self.labels:
@@ -116,6 +120,13 @@ class PhaseMaps:
         """Return the (y, x) summed weight of one of the `leaders`' groups."""
         members = np.flatnonzero(self.present & (self.group == leader))
         return np.asarray(reduce(np.add, (self.weights[n] for n in members)))
+
+    def weight_nm(self, leader: int) -> Floats | None:
+        """Return `weight` as a thickness in nm, if the material of each of that group's members is known."""
+        members = np.flatnonzero(self.present & (self.group == leader))
+        if self.nm_per_weight is None or np.isnan(scale := self.nm_per_weight.astype(np.float32))[members].any():
+            return None
+        return np.asarray(reduce(np.add, (self.weights[n] * scale[n] for n in members)))
 
     @property
     def fractions(self) -> Floats:
@@ -142,6 +153,20 @@ class PhaseMaps:
             "lcf/thickness": Map(self.thickness, "Thickness", "reference"),
             "lcf/chi_square": Map(self.chi_square, "Reduced chi-square"),
             "lcf/unexplained": Map(self.unexplained, "Unexplained"),
+            **self._in_nm,
+        }
+
+    @cached_property
+    def _in_nm(self) -> dict[str, Map]:
+        if self.nm_per_weight is None:
+            return {}
+        known = np.flatnonzero(np.isfinite(self.nm_per_weight))
+        scale, names = self.nm_per_weight[known, None, None].astype(np.float32), tuple(self.phases[n] for n in known)
+        return {
+            "lcf/thickness_nm": Map(self.weights[known] * scale, "Thickness", "nm", "material", names),
+            "lcf/thickness_error_nm": Map(
+                self.uncertainty[known] * scale, "Error of thickness", "nm", "material", names
+            ),
         }
 
 
@@ -208,9 +233,11 @@ class ComponentMaps:
     ----------
     names : tuple of str
     spectra : (component, frame) array
+        Each in the data's units, as it is in the pixel that holds most of it.
     maps : (component, y, x) array
+        From 0 to 1.
     model : ComponentModel, optional
-        Convergence, and the evidence for the number of components.
+        Convergence, and the evidence for the number of components. Its spectra are scaled as they were fitted.
     """
 
     names: tuple[str, ...]

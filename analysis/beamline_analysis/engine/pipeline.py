@@ -113,8 +113,7 @@ class Pipeline:
 
 
 def _too_thick(subset: PixelSubset | None, signal: Signal, options: AnalysisOptions) -> Iterator[Caveat]:
-    # Processed data may be on any scale, so it counts as optical density only on the user's word.
-    is_density = signal == "transmission" or options.signal == "absorbance"
+    is_density = options.is_optical_density(signal)
     if subset and is_density and (share := (subset.values > TRUSTED_OD).any(axis=0).mean()) > _NOTABLE_SHARE:
         where = f"Optical density passes {TRUSTED_OD} in {share:.1%} of the pixels."
         yield Caveat("thick", f"{where} Peaks flatten there, which biases the fit.")

@@ -74,6 +74,8 @@ class Measurement:
         The mean sum of the phases' weights.
     edges : Edges
     phases : Phases, optional
+    nm_per_weight : (region,) array, optional
+        What turns `thickness` into nm, given materials. NaN where a region holds a phase that has none.
     """
 
     label: Ints
@@ -91,6 +93,7 @@ class Measurement:
     thickness_error: Floats
     edges: Edges
     phases: Phases | None
+    nm_per_weight: Floats | None = None
 
     @property
     def residuals(self) -> Floats:
@@ -113,6 +116,8 @@ class Measurement:
             columns["area_um2"] = self.area_px * np.prod(self.pixel_um)
         columns |= {"row": self.centre_px[0], "column": self.centre_px[1]}
         columns |= {"thickness": self.thickness, "thickness_error": self.thickness_error}
+        if (scale := self.nm_per_weight) is not None:
+            columns |= {"thickness_nm": self.thickness * scale, "thickness_error_nm": self.thickness_error * scale}
         for name, shares in (self.composition if composition is None else composition).items():
             columns |= {f"{name} {part}": values for part, values in shares._asdict().items()}
         edges = {name.replace("jump", "edge_jump"): values for name, values in self.edges._asdict().items()}
@@ -150,7 +155,14 @@ def measure(snapshot: Snapshot, regions: Regions | None = None) -> Measurement:
         thickness_error=found.thickness_error if found else unknown,
         edges=measure_edges(snapshot.energy_ev, spectra, variance, library),
         phases=_phases(lcf, found) if lcf and found else None,
+        nm_per_weight=_nm_per_weight(lcf, found) if lcf and found else None,
     )
+
+
+def _nm_per_weight(lcf: PhaseMaps, found: Composition) -> Floats | None:
+    if lcf.nm_per_weight is None:
+        return None
+    return np.asarray(np.where(found.shares == 0, 0, found.shares * lcf.nm_per_weight[:, None]).sum(axis=0))
 
 
 def _phases(lcf: PhaseMaps, found: Composition) -> Phases:

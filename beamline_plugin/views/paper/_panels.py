@@ -138,7 +138,12 @@ class Panels:
         return Picture(scene.title + self._unsure, scene.picture, legend=scene.legend) if scene else None
 
     def _weights(self, choice: str) -> list[Picture]:
-        return self._amounts(self._phases, choice, self._unit(self._snapshot.maps["lcf/weights"]))
+        lcf = self._snapshot.lcf
+        in_nm = [image for leader in self._keys if lcf and (image := lcf.weight_nm(leader)) is not None]
+        if len(in_nm) < len(self._keys):
+            return self._amounts(self._phases, choice, self._unit(self._snapshot.maps["lcf/weights"]))
+        layers = [one._replace(image=shrink(nm, _MOST_PIXELS)) for one, nm in zip(self._phases, in_nm, strict=True)]
+        return self._amounts(layers, choice, "thickness (nm)")
 
     def _amounts(self, layers: Sequence[_Layer], choice: str, unit: str) -> list[Picture]:
         return [_picture(layer.name, layer.image, _from_zero(unit, layer)) for layer in _choose(layers, choice)]

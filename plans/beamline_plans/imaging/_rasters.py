@@ -31,6 +31,8 @@ class Grid:
         The centre of the first pixel, where y and x are lowest.
     um_per_unit : float
         1000 for motors in mm.
+    is_calibrated : bool
+        False if the pitch only steers the motors and is not the specimen's scale. The run then has no pixel size.
     """
 
     y: Movable[float]
@@ -39,6 +41,7 @@ class Grid:
     pixel_um: tuple[float, float]
     origin_um: tuple[float, float] = (0.0, 0.0)
     um_per_unit: float = 1.0
+    is_calibrated: bool = True
 
     def __post_init__(self) -> None:
         if not (min(self.shape) >= 1 and min(self.pixel_um) > 0):
@@ -59,7 +62,8 @@ class Raster(ImageStub):
 
     def fields(self) -> Fields:
         grid = self.grid
-        return Fields(shape=grid.shape, pixel_um=grid.pixel_um, dwell_s=self.dwell_s, origin_um=grid.origin_um)
+        pixel_um = grid.pixel_um if grid.is_calibrated else None
+        return Fields(shape=grid.shape, pixel_um=pixel_um, dwell_s=self.dwell_s, origin_um=grid.origin_um)
 
     def motors(self) -> dict[Any, list[float]]:
         y_um, x_um = self.grid.positions_um(None)

@@ -73,12 +73,14 @@ def write_result(
             hdf5.add_texts(group, "notes", library.notes)
             hdf5.add(group, "energy", library.energy_ev, "eV")
             group["spectra"] = library.spectra
-            group["groups"] = json.dumps(library.groups)
+            group.update(groups=json.dumps(library.groups), materials=json.dumps(library.materials))
         if lcf := snapshot.lcf:
             group = hdf5.add_group(entry, "lcf", "NXdata", signal="weights")
             hdf5.add_texts(group, "phase", lcf.phases)
             hdf5.add(group, "offset", lcf.offset_ev, "eV")
             hdf5.add_texts(group, "label", lcf.labels)
+            if lcf.nm_per_weight is not None:
+                hdf5.add(group, "nm_per_weight", lcf.nm_per_weight, "nm")
             group.update(composition=json.dumps(lcf.composition), upper_limits=json.dumps(lcf.upper_limits))
             names = (*_LCF_ARRAYS, "group", "method", "provisional")
             group.update({name: getattr(lcf, name) for name in names if f"lcf/{name}" not in snapshot.maps})
@@ -170,7 +172,8 @@ def read_stored_library(entry: h5py.Group) -> Library | None:
     if (group := entry.get("library")) is None:
         return None
     names, notes = (tuple(hdf5.texts(group[name])) for name in ("name", "notes"))
-    return Library(names, hdf5.vector(group["energy"]), hdf5.load(group["spectra"]), notes, _json(group, "groups"))
+    described = _json(group, "groups"), _json(group, "materials")
+    return Library(names, hdf5.vector(group["energy"]), hdf5.load(group["spectra"]), notes, *described)
 
 
 def _read_map(dataset: h5py.Dataset, values: None, layers: list[str], **fields: Any) -> Map:
@@ -198,6 +201,7 @@ def _read_lcf(group: h5py.Group) -> PhaseMaps:
         provisional=bool(hdf5.load(group["provisional"])),
         composition={name: Share(*share) for name, share in _json(group, "composition").items()},
         upper_limits=_json(group, "upper_limits"),
+        nm_per_weight=hdf5.load(group["nm_per_weight"]) if "nm_per_weight" in group else None,
         **arrays,
     )
 
