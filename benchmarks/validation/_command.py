@@ -8,12 +8,14 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Self
 
 import h5py
 import numpy as np
 
-from beamline_analysis.data import Share
-from beamline_analysis.data.arrays import Floats, Ints
+from beamline_analysis.data import Floats, Ints, PhaseMaps, Share
+
+SCANS = {"`rfe` 16": (), "`adaptive` 8": ("--method", "adaptive", "--n-energies", "8")}
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,11 @@ class Phases:
     dominant: Ints
     readings: float  # percent of the full scan's
     composition: dict[str, Share]
+
+    @classmethod
+    def of(cls, lcf: PhaseMaps) -> Self:
+        """Take the phases of an analysis in this process, which knows of no full scan."""
+        return cls(list(lcf.phases), lcf.group, np.nan_to_num(lcf.weights), lcf.dominant, np.nan, dict(lcf.composition))
 
 
 def run_command(*words: str | Path) -> Phases:

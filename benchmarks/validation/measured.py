@@ -8,6 +8,7 @@ compositions too.
 
 import argparse
 from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +17,11 @@ from scipy.sparse.csgraph import connected_components
 from beamline_analysis.data.arrays import Mask
 from benchmarks.measurements import DATA, fetch
 
-from ._command import Phases, parse_cases, run_command
+from ._command import SCANS, Phases, parse_cases, run_command
 from ._show import table
 
 _NANO, _STXM, _THICK = DATA / "fe-k-nanoxanes", DATA / "fe-l-stxm", DATA / "fe-k-thick/DS4.hdf5"
+_FOR_SIX = "rfe", "optimal", "adaptive"
 _PAPER = ("--references", DATA / "fe-k-phases/FeLibNov2021.nor")
 _LFP = (_NANO / "test_stack.tiff", "--stack-energies", _NANO / "test_energy.txt", "--signal", "fluorescence")
 CASES: dict[str, Sequence[str | Path]] = {
@@ -65,19 +67,26 @@ def compare(full: Phases, short: Phases) -> tuple[float, float, str, str]:
     return 100 * float(1 - same), 100 * float(blank), _composition(full, thick), _composition(short, thick)
 
 
+@cache
+def _full(name: str) -> Phases:
+    return run_command("analyze", *CASES[name])
+
+
 def tabulate(names: Iterable[str], options: Sequence[str] = ()) -> str:
     """Analyse each case at all its energies, and replay it with these options of the scan."""
     rows = []
     for name in names:
         short = run_command("scan", "--replay", *CASES[name], *options)
-        differs, blank, *compositions = compare(run_command("analyze", *CASES[name]), short)
+        differs, blank, *compositions = compare(_full(name), short)
         rows.append([f"`{name}`", f"{short.readings:.1f}", f"{differs:.1f}", f"{blank:.0f}", *compositions])
     return table(["Stack", "Readings (%)", "Differs (%)", "Blank (%)", "Full scan (%)", "Short scan (%)"], rows)
 
 
 def run(out: Path) -> str:
-    """Tabulate every case under the default options."""
-    return tabulate(CASES)
+    """Tabulate every case with 16 and with 8 energies, and the STXM stack with 6."""
+    scans = [(label, CASES, options) for label, options in {**SCANS, "`rfe` 8": ("--n-energies", "8")}.items()]
+    scans += [(f"`{method}` 6", ["stxm"], ("--method", method, "--n-energies", "6")) for method in _FOR_SIX]
+    return "\n\n".join(f"{label}\n\n{tabulate(names, options)}" for label, names, options in scans)
 
 
 if __name__ == "__main__":

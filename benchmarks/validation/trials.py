@@ -23,7 +23,7 @@ from beamline_analysis.data.arrays import Floats, Mask
 from benchmarks.measurements import DATA, fetch
 
 from . import _paper
-from ._command import Phases, parse_cases, run_command
+from ._command import SCANS, Phases, parse_cases, run_command
 from ._maker import resample, write_replay
 from ._show import table
 
@@ -152,21 +152,29 @@ def simulate(trial: Trial, seed: int) -> Simulation:
     return Simulation(trial, stack, offered, maps, particle)
 
 
+def replayed(name: str, seed: int, options: Sequence[str]) -> tuple[float, ...]:
+    """Replay a trial through the command line, with these options of the scan. Return its score and its readings."""
+    made = simulate(TRIALS[name], seed)
+    with TemporaryDirectory() as folder:
+        replay = write_replay(Path(folder), made.stack, made.library)
+        found = run_command("scan", *replay, "--signal", str(made.stack.signal), *options)
+    return *made.score(found), found.readings
+
+
 def tabulate(names: Iterable[str], seed: int = 0, options: Sequence[str] = ()) -> str:
-    """Replay each trial through the command line, with these options of the scan."""
-    rows = []
-    for name in names:
-        made = simulate(TRIALS[name], seed)
-        with TemporaryDirectory() as folder:
-            replay = write_replay(Path(folder), made.stack, made.library)
-            found = run_command("scan", *replay, "--signal", str(made.stack.signal), *options)
-        rows.append([f"`{name}`", *(f"{value:.1f}" for value in (*made.score(found), found.readings))])
+    """Score some trials with one seed."""
+    rows = [[f"`{name}`", *(f"{value:.1f}" for value in replayed(name, seed, options))] for name in names]
     return table(["Trial (simulated)", "Misplaced (%)", "Invented (%)", "Names", "Readings (%)"], rows)
 
 
 def run(out: Path) -> str:
-    """Tabulate every trial under the default options."""
-    return tabulate(TRIALS)
+    """Tabulate misplaced, invented and names for every trial, as the mean of seeds 0 to 2."""
+
+    def cell(name: str, options: Sequence[str]) -> str:
+        scores = np.mean([replayed(name, seed, options) for seed in range(3)], axis=0)
+        return " / ".join(f"{value:.1f}" for value in scores[:3])
+
+    return table(["Trial", *SCANS], [[f"`{name}`", *(cell(name, scan) for scan in SCANS.values())] for name in TRIALS])
 
 
 if __name__ == "__main__":

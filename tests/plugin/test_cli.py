@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 import threading
@@ -217,3 +218,22 @@ def test_the_simulated_twin_by_rfe_and_adaptively(cli, tmp_path):
             wrong[method].append(score.wrong_percent)
     assert np.mean(wrong["rfe"]) <= 1.1 * np.mean(wrong["baseline"])
     assert np.mean(wrong["adaptive"]) <= 3.0
+
+
+def test_an_offset_a_shift_and_a_group_reach_the_selection_and_the_fit(cli, files):
+    library = toy.library()
+    early = library.spectra.copy()
+    early[0] = np.interp(library.energy_ev + 2, library.energy_ev, early[0])
+    np.savetxt("refs.csv", np.c_[library.energy_ev, early.T], delimiter=",", comments="",
+               header=",".join(["energy", *library.names]))  # fmt: skip
+    np.savetxt("energies.txt", toy.ENERGY_EV + 4)
+    told = ["--offset", "4", "--shift", "metal=2", "--group", "oxidised=ferrous+ferric"]
+    cli("analyze", *files, *told)
+    truth = toy.weights().sum(axis=(1, 2))
+    assert {name: entry["share"] for name, entry in summary()["composition"].items()} == pytest.approx(
+        {"metal": truth[0] / truth.sum(), "oxidised": 1 - truth[0] / truth.sum()}, abs=0.02
+    )
+    plain, moved = (
+        np.array(re.findall(r"7\d{3}\.\d+", cli("select", "refs.csv", *words)), float) for words in ([], told[:2])
+    )
+    np.testing.assert_allclose(moved, plain + 4, atol=0.01)
