@@ -65,9 +65,12 @@ class Twin:
         return Score(round(100 * float(wrong), 2), int(rare[*self.grains.T].sum()), int(rare[self.grain_free].sum()))
 
     def score(self, snapshot: Snapshot) -> Score:
-        """Score a fit's dominant phases."""
-        assert snapshot.lcf is not None
-        return self.score_labels(np.array([*snapshot.lcf.phases, "none"])[snapshot.lcf.dominant])
+        """Score a fit's dominant phases. A group counts as the true phase in it that has the most pixels."""
+        lcf = snapshot.lcf
+        assert lcf is not None
+        area = np.array([np.count_nonzero(self.particle & (self.phase == name)) for name in lcf.phases])
+        names = [lcf.phases[np.where(lcf.group == number, area, -1).argmax()] for number in lcf.group]
+        return self.score_labels(np.array([*names, "none"])[lcf.dominant])
 
 
 def resample(grid_ev: Floats, spectra: Floats, energy_ev: Floats) -> Floats:

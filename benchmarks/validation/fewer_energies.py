@@ -34,6 +34,7 @@ def run(out: Path) -> str:
     wrong = {
         method: np.array([np.mean([scores("paper", seed, method, n)[:, 0] for seed in SEEDS], axis=0) for n in COUNTS])
         for method in (*METHODS, "adaptive")
+        if method != "edge"
     }
     _draw(out / "fewer-energies.png", wrong)
     by_count = [[f"`{method}`", *(f"{a:.1f} / {b:.1f}" for a, b in rows)] for method, rows in wrong.items()]
