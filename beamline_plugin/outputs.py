@@ -1,6 +1,7 @@
 """The files that an analysis leaves: result.h5, summary.json and report.png."""
 
 import itertools
+import shutil
 import tempfile
 import time
 import uuid
@@ -18,7 +19,8 @@ from .status import Status
 
 FORMAT_VERSION = 2
 RESULT, SUMMARY, REPORT, COMPONENTS = "result.h5", "summary.json", "report.png", "components.png"
-EARLIER = "earlier"
+EARLIER, STACKS = "earlier", "stacks"
+OF_SERIES = ("series.csv", "series.png", "series.tiff")
 # The command line adds the last three.
 _NAMES = (RESULT, SUMMARY, REPORT, COMPONENTS, "clusters.png", "clusters.tiff", "clusters.csv")
 
@@ -42,7 +44,9 @@ def write_outputs(status: Status, folder: str | Path, inputs: Iterable[str | Pat
 
     folder, snapshot = Path(folder), _snapshot(status)
     with writing(folder, _NAMES) as scratch:
-        formats.write_result(scratch / RESULT, snapshot, uid=status.uid, inputs=tuple(inputs))
+        formats.write_result(
+            scratch / RESULT, snapshot, uid=status.uid, inputs=tuple(inputs), started_at=status.started_at
+        )
         (scratch / SUMMARY).write_bytes(orjson.dumps(summarise(status), option=orjson.OPT_INDENT_2) + b"\n")
         write_report(scratch / REPORT, status)
         if snapshot.nnma and snapshot.nnma.model and snapshot.nnma.model.count:
@@ -50,11 +54,46 @@ def write_outputs(status: Status, folder: str | Path, inputs: Iterable[str | Pat
     return [folder / name for name in _NAMES if (folder / name).exists()]
 
 
+def write_repeat(status: Status, out: Path, inputs: Iterable[str | Path] = ()) -> Path:
+    """Write the outputs of a series' stack to `stacks/<its number>/`, copy them to `out`, and return the former.
+
+    What another scan or series left in `out` moves to `earlier/`.
+    """
+    assert status.repeat is not None
+    number, n_planned, _, series_id = status.repeat
+    if not any(_place(path).get("id") == series_id for path in (out / STACKS).glob("*")):
+        _set_aside(out, (STACKS, *OF_SERIES))
+    written = write_outputs(status, folder := out / STACKS / str(number).zfill(max(3, len(str(n_planned)))), inputs)
+    with writing(out, _NAMES, keep_earlier=_place(out).get("id") != series_id) as scratch:
+        for path in written:
+            shutil.copy(path, scratch)
+    return folder
+
+
+def finished_stacks(out: Path, series_id: str | None = None) -> dict[int, Path]:
+    """Return the result files of the finished stacks that `write_repeat` left in `out`, by their rising numbers."""
+    places = {folder / RESULT: _place(folder) for folder in sorted((out / STACKS).glob("*"))}
+    return {
+        place["number"]: path
+        for path, place in places.items()
+        if place.get("state") == "finished" and series_id in (None, place.get("id"))
+    }
+
+
+def _place(folder: Path) -> dict[str, Any]:
+    """Return what a folder's summary says of its place in a time series, with its state; or nothing."""
+    try:
+        summary = orjson.loads((folder / SUMMARY).read_bytes())
+        return {**summary["series"], "state": summary["state"]}
+    except (OSError, ValueError, LookupError, TypeError):
+        return {}
+
+
 @contextmanager
 def writing(folder: Path, names: Sequence[str], keep_earlier: bool = True) -> Iterator[Path]:
     """Give a scratch folder, whose files of these names move into `folder` once all are whole.
 
-    With `keep_earlier`, the files of those names that were there move to a folder in `earlier/`.
+    The files of those names that were there move to a folder in `earlier/`, or without `keep_earlier` are dropped.
     """
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".writing-", dir=folder) as place:
@@ -64,6 +103,8 @@ def writing(folder: Path, names: Sequence[str], keep_earlier: bool = True) -> It
         for name in names:
             if (scratch / name).exists():
                 (scratch / name).replace(folder / name)
+            else:
+                (folder / name).unlink(missing_ok=True)
 
 
 def summarise(status: Status) -> dict[str, Any]:
@@ -82,7 +123,8 @@ def summarise(status: Status) -> dict[str, Any]:
         "state": status.state,
         "condition": news.condition.value,
         "reason": (status.halt and status.halt.reason) or None,
-        "series": status.repeat and {"number": status.repeat.number, "repeats": status.repeat.n_planned},
+        "series": status.repeat
+        and {"number": status.repeat.number, "repeats": status.repeat.n_planned, "id": status.repeat.series_id},
         "method": status.method,
         "signal": snapshot.signal,
         "energy_ev": snapshot.energy_ev,

@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from beamline_analysis.data import Array, Library, Snapshot
+
+if TYPE_CHECKING:
+    from beamline_analysis.measure.series import TimeSeries
 
 
 class Condition(StrEnum):
@@ -57,6 +60,7 @@ class Repeat(NamedTuple):
     number: int
     n_planned: int
     next_at: float | None = None
+    series_id: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +110,10 @@ class Status:
         The requested energy of each frame that was spoiled or bad, and has been taken again.
     survey : Survey, optional
     repeat : Repeat, optional
+    series : TimeSeries, optional
+        The field and its particles in the finished stacks of its time series.
+    started_at : float, optional
+        The Unix time at which the stack began.
     heard_at : float, optional
         The Unix time of the last news from the scan.
     patience_s : float
@@ -144,6 +152,8 @@ class Status:
     heard_at: float | None = None
     patience_s: float = 600.0
     pixel_um: tuple[float, float] | None = None
+    series: "TimeSeries | None" = None
+    started_at: float | None = None
 
     @property
     def expects_news(self) -> bool:

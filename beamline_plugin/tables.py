@@ -8,10 +8,9 @@ from beamline_analysis.measure.regions import Regions
 from beamline_analysis.measure.series import TimeSeries
 from beamline_analysis.measure.table import Measurement
 
-from .outputs import writing
+from .outputs import OF_SERIES, writing
 
 _OF_REGIONS = ("regions.csv", "spectra.csv", "fits.csv", "residuals.csv", "regions.tiff", "regions.png")
-_OF_SERIES = ("series.csv", "series.png", "series.tiff")
 
 
 def write_measurement(folder: str | Path, snapshot: Snapshot, regions: Regions, measured: Measurement) -> list[Path]:
@@ -38,9 +37,9 @@ def write_series(folder: str | Path, series: TimeSeries, has_grown: bool = False
     """
     from .views.measurements import write_courses
 
-    with writing(Path(folder), _OF_SERIES, keep_earlier=not has_grown) as scratch:
-        table, picture, labels = (scratch / name for name in _OF_SERIES)
+    with writing(Path(folder), OF_SERIES, keep_earlier=not has_grown) as scratch:
+        table, picture, labels = (scratch / name for name in OF_SERIES)
         formats.write_table(table, series.columns())
         write_courses(picture, series)
         formats.write_tiff(labels, [series.regions.image()], series.regions.shape, series.stacks[0].pixel_um)
-    return [Path(folder, name) for name in _OF_SERIES]
+    return [Path(folder, name) for name in OF_SERIES]

@@ -16,10 +16,11 @@ from ._measure import measure
 from ._options import with_groups
 from ._scan import scan
 from ._select import select
+from ._series import series
 from ._stopping import handle_signals
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-for _command in (select, scan, analyze, watch, measure, list_scans, export, figure, sync, ioc):
+for _command in (select, scan, analyze, watch, measure, series, list_scans, export, figure, sync, ioc):
     app.command(_command.__name__.removesuffix("_scans"))(with_groups(_command))
 
 

@@ -22,6 +22,11 @@ _UID_CHARACTERS = frozenset("0123456789abcdef-")
 _POLL_S = 0.5
 
 
+def is_uid(name: str) -> bool:
+    """Return whether an argument names a stored run, and not a file."""
+    return _UID_CHARACTERS.issuperset(name) and not Path(name).exists()
+
+
 def analyze(
     stack: Annotated[list[str], Argument(metavar="STACK|UID...", help="A stack file, or the runs of a stored stack.")],
     *,
@@ -41,7 +46,7 @@ def analyze(
     path, inputs = Path(stack[0]), [*fitting.files, *files.files]
     with ExitStack() as cleanup:
         runner: Runner = cleanup.enter_context(dask_runner(scheduler)) if scheduler else run_on_threads
-        if path.exists() or not _UID_CHARACTERS.issuperset(stack[0]):
+        if not is_uid(stack[0]):
             if len(stack) > 1:
                 raise InputError(f"{len(stack)} files were named; give one stack, or the folder of its images")
             if layout:
@@ -54,6 +59,7 @@ def analyze(
             frames = record.frames(measured) if record and not options.signal else measured
             snapshot = beamline_analysis.analyze(frames, library, options, runner)
             status = plugin.Status(title=path.name, state="finished", snapshot=snapshot, library=library)
+            status = replace(status, started_at=record.provenance.started_at if record else None)
             inputs.append(path)
         else:
             replace(files, region=None).refuse_without_file()

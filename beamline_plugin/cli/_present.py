@@ -91,6 +91,8 @@ def conclude(status: "plugin.Status", showing: Showing) -> None:
         raise BeamlineError("every reading is masked, so there is no map; check the detector, I0 and --saturation")
     if showing.clusters:
         _write_clusters(status.snapshot, status.folder, showing.clusters)
+    if status.series:
+        say([f"The time series is in {status.folder.parents[1]}"])
     say([f"Results are in {status.folder}", *([f"Run uid: {status.uid}"] if status.uid else [])])
 
 

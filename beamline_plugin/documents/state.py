@@ -74,6 +74,7 @@ class StackState:
     is_advised: bool = False
     pace: keys.Pace = field(default_factory=keys.Pace)
     series: keys.Series | None = None
+    started_at: float | None = None
     pixel_um: tuple[float, float] | None = None
     heard_at: float | None = None
     _made_at: float = field(default_factory=time.time)
@@ -108,6 +109,7 @@ class StackState:
         self.planned_ev, self.shape, self.pixel_um = list(metadata.energies_ev), metadata.shape, metadata.pixel_um
         self.survey_ev = list(selection["candidates_ev"]) if metadata.strategy == "survey" else []
         self.pace, self.series = keys.Pace.from_start(start), keys.Series.from_start(start)
+        self.started_at = self.started_at or keys.started_at(start)
         self.halt = self._beam_wait = self.current_ev = None
         self._is_ours = True
 
@@ -212,6 +214,7 @@ class StackState:
             retaken_ev=tuple(self._retaken_ev.values()),
             survey=self._survey(),
             repeat=self._repeat(),
+            started_at=self.started_at or self.start_time,
             heard_at=self.heard_at,
             patience_s=self._patience_s(),
         )
@@ -227,7 +230,7 @@ class StackState:
             return None
         goes_on = series.n_later and self.scan != "interrupted"
         next_at = self.start_time + series.period_s / self.pace.speed if goes_on else None
-        return Repeat(series.index + 1, series.repeats, next_at)
+        return Repeat(series.index + 1, series.repeats, next_at, series.id)
 
     def _patience_s(self) -> float:
         first_s = max(self.pace.frame_s, _FIRST_FRAME_S) if self.pace.frame_s else _UNKNOWN_FRAME_S

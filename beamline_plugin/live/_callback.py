@@ -50,7 +50,8 @@ class LiveAnalysis(AbstractContextManager["LiveAnalysis"]):
         How to read a scan that is not one of our plans.
     out : path, optional
         Where result.h5, summary.json and report.png go when a stack ends. Those of an earlier stack move to
-        `earlier/<its uid>/`. Each of several regions has `regions/<its name>/`.
+        `earlier/<its uid>/`. Each of several regions has `regions/<its name>/`. A time series has `stacks/<number>/`,
+        series.csv and series.png.
     catalog : Catalog, optional
         Receives the final maps, and supplies the earlier frames of a resumed stack.
     inputs : paths

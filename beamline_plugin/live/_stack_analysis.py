@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,9 +13,10 @@ from beamline_analysis.data import Advice, Array, Frame, FrameKey, InputError, S
 from beamline_analysis.prepare.signal_kind import UnknownSignalError
 
 from ..documents import Settings
-from ..outputs import write_outputs
-from ..status import Status
+from ..outputs import write_outputs, write_repeat
+from ..status import Condition, Status
 from ._review import FrameReview
+from ._series import LiveSeries
 
 if TYPE_CHECKING:
     from ..storage import Catalog
@@ -33,6 +34,7 @@ class Common:
     inputs: Sequence[Path]
     channels: Mapping[str, Array]
     notes: tuple[str, ...]
+    series: LiveSeries = field(default_factory=LiveSeries)
 
 
 class StackAnalysis:
@@ -78,8 +80,15 @@ class StackAnalysis:
         if out is not None:
             out = out / "regions" / re.sub(r"[^\w-]", "_", scan.region)[:60] if scan.region else out
             with self._step(f"Writing the results to {out}"):
-                write_outputs(self.over(scan), out, self._common.inputs)
-                self.folder = out
+                if scan.repeat:
+                    self.folder = write_repeat(self.over(scan), out, self._common.inputs)
+                else:
+                    write_outputs(self.over(scan), out, self._common.inputs)
+                    self.folder = out
+        if scan.repeat and (status := self.over(scan)).condition() is Condition.FINISHED:
+            with self._step("Following the time series"):
+                # If the stack could not be written, the series in that folder may be another.
+                self._common.series.add(status, out if self.folder else None)
 
     def advise(self, candidates_ev: Sequence[float], remaining: int) -> Advice:
 
@@ -108,6 +117,7 @@ class StackAnalysis:
             by_cause.setdefault(problem.partition(" failed: ")[2], []).append(problem)
         ours = (first + (f" ({len(same)} more failed likewise)" if same else "") for first, *same in by_cause.values())
         problems = (*status.problems, *ours)
+        status = replace(status, series=self._common.series.so_far(status.repeat))
         return replace(
             status, snapshot=self.snapshot, folder=self.folder, problems=problems, library=self.settings.library
         )

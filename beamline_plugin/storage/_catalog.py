@@ -157,6 +157,16 @@ class Catalog(AbstractContextManager["Catalog"]):
             newest = uid_of(same.sort(("start.time", -1)).values().first())
         return self.stack(newest)
 
+    def series(self, uid: str) -> list[str]:
+        """Return a uid for each finished stack of the time series that a run is in, in order; or else its own."""
+        if (series := Series.from_start((stack := self.stack(uid)).start)) is None:
+            return [stack.uid]
+        with self._connection.failing_clearly():
+            same = by_time(self._connection.node("runs").search(Key(f"start.{SERIES_KEY}.id") == series.id).values())
+        latest = {run.metadata["start"][SERIES_KEY]["index"]: run for run in same}.values()
+        whole = [uid_of(run) for run in latest if (run.metadata.get("stop") or {}).get("exit_status") == "success"]
+        return whole or [stack.uid]
+
     def earlier_documents(self, start: Document) -> Iterator[Named]:
         """Yield the documents of the runs that a resumed run goes on from."""
         with self._connection.failing_clearly():

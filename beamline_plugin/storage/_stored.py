@@ -40,6 +40,11 @@ class StoredStack:
         """The start document of its latest run."""
         return dict(self._outer[-1].metadata["start"])
 
+    @property
+    def started_at(self) -> float:
+        """The Unix time at which it began."""
+        return keys.started_at(self._outer[0].metadata["start"])
+
     def documents(self) -> Iterator[Named]:
         """Yield the documents of its runs, with arrays that are read on demand."""
         return in_order(Replay().news(run) for run in self._runs)
@@ -100,7 +105,8 @@ class StoredStack:
             elif name == "event" and streams[doc["descriptor"]] in done and (data := doc["data"])[keys.BEAM_OK]:
                 done[streams[doc["descriptor"]]][int(data[keys.FRAME_NUMBER])] = float(data[keys.REQUESTED_EV])
         first, frames = self._outer[0].metadata["start"], (done[keys.FRAME_STREAM], done[keys.PARTIAL_STREAM])
-        return keys.Progress(self.uid, metadata, *frames, keys.Series.from_start(first), first["time"])
+        series, ahead_s = keys.Series.from_start(first), self.started_at - first["time"]
+        return keys.Progress(self.uid, metadata, *frames, series, first["time"], ahead_s)
 
     def _updates(self, reader: StackReader) -> Iterator[Update]:
         for name, doc in self.documents():

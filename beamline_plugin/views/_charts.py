@@ -51,6 +51,7 @@ class Chart:
     curves: Sequence[Curve]
     marks: dict[Mark, Sequence[float]] = field(default_factory=dict)
     hint: str = ""
+    x_label: str = "energy (eV)"
 
     @property
     def caption(self) -> str:

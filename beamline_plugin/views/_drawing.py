@@ -144,7 +144,7 @@ def tick_text(value: float) -> str:
 
 def draw_chart(sheet: Sheet, box: Box, chart: Chart) -> Axes:
     unit, y_label = in_decades(chart.y_label, *chart.limits()[1])
-    axes = sheet.plot(box, chart.title, "energy (eV)", y_label, chart.caption)
+    axes = sheet.plot(box, chart.title, chart.x_label, y_label, chart.caption)
     axes.yaxis.set_major_formatter(lambda value, _: tick_text(value / unit))
     plot_curves(axes, chart)
     return axes

@@ -8,8 +8,11 @@ from beamline_analysis.data import Floats, Ints
 from beamline_analysis.measure.series import TimeSeries
 
 from . import captions
+from ._charts import Chart, Curve
+from ._colours import OTHER
+from .names import brief
 
-_PHASES_SHOWN = 4
+_PHASES_SHOWN, _LIVE_REGIONS = 4, 30
 
 
 class Course(NamedTuple):
@@ -34,11 +37,23 @@ def courses(series: TimeSeries) -> list[Course]:
     # Of two phases, one is all that the other is not.
     names = sorted(composition, key=rise, reverse=True)[: 1 if len(composition) == 2 else _PHASES_SHOWN]
     shares = [
-        Course(f"Share of {captions.plain(name)}", "% of the material", 100 * share, 100 * error, (-5, 105))
+        Course(f"Share of {captions.plain(brief(name))}", "% of the material", 100 * share, 100 * error, (-5, 105))
         for name, (share, error, _) in zip(names, map(composition.__getitem__, names), strict=True)
     ]
     edge = Course("Edge position", "eV", *series.edge_ev)
     return [*shares, edge] if np.isfinite(edge.values).any() or not shares else shares
+
+
+def series_chart(series: TimeSeries | None) -> Chart | None:
+    """Return the first of the `courses` for a live view: the field with its errors, over its largest particles."""
+    if series is None:
+        return None
+    (title, unit, values, errors, _), (times, label) = courses(series)[0], time_axis(series)
+    field, shown = values[:, 0], 1 + largest(series.regions.area_px, _LIVE_REGIONS)
+    bars = np.column_stack([field - errors[:, 0], field + errors[:, 0], field * np.nan]).ravel()
+    curves = [Curve(times, values[:, region], OTHER, "faint") for region in shown]
+    curves += [Curve(times.repeat(3), bars), Curve(times, field), Curve(times, field, style="dots")]
+    return Chart(title, unit, curves, hint="dots: the field" + "  ·  grey: particles" * bool(len(shown)), x_label=label)
 
 
 def time_axis(series: TimeSeries) -> tuple[Floats, str]:

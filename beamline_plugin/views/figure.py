@@ -20,6 +20,7 @@ from ._charts import reference_chart
 from ._drawing import draw_chart, draw_scene, draw_tile
 from ._scene import Scene, compose, newest_tile, preview_scene
 from ._sheet import HEADER, LINE, MARGIN, Box, Sheet, band_height, warning_lines, wrap
+from .courses import series_chart
 from .headline import headline, notes
 
 logger = logging.getLogger(__name__)
@@ -139,7 +140,8 @@ class LiveFigure(AbstractContextManager["LiveFigure"]):
         sheet.warnings(HEADER, warnings)
         top = HEADER + band_height(warnings)
         height, right = _HEIGHT - top - 0.2 - LINE * len(footer), MARGIN + 7.9
-        draw_chart(sheet, Box(right, top, _WIDTH - MARGIN - right, 0.55 * height), reference_chart(status))
+        chart = series_chart(status.series) or reference_chart(status)
+        draw_chart(sheet, Box(right, top, _WIDTH - MARGIN - right, 0.55 * height), chart)
         if (shown := scene or preview_scene(status)) is None:
             sheet.heading(Box(MARGIN, top, 7.5, height), captions.no_image(status))
             return sheet

@@ -17,7 +17,7 @@ from ._loop.acquisition import Acquisition
 from ._loop.advice import spread
 from ._loop.frames import ADVICE_TIMEOUT_S, Chosen, as_energies, check_resumable, describe_stack, run_stack, with_signal
 from ._setup import Setup
-from .metadata import Progress, Series, StackMetadata
+from .metadata import SERIES_TIME_KEY, Progress, Series, StackMetadata
 
 
 @plan
@@ -84,7 +84,8 @@ def repeated_stacks(
     selection = energies.to_json() if isinstance(energies, Chosen) else None
     stack = describe_stack(detectors, setup, as_energies(energies), selection)
     series = Series(str(uuid4()), 0, int(repeats), float(period_s))
-    return (yield from _series(detectors, mono, setup, stack, series, setup.clock.now(), md))
+    now = setup.clock.now()
+    return (yield from _series(detectors, mono, setup, stack, series, now, md, time.time() - now))
 
 
 def _series(
@@ -95,8 +96,12 @@ def _series(
     first: Series,
     due: float,
     md: Mapping[str, Any] | None,
+    origin: float,
 ) -> MsgGenerator[list[str]]:
-    """Take new stacks like `stack`, from this place in a series to its end. The first is `due` on the clock."""
+    """Take new stacks like `stack`, from this place in a series to its end. The first is `due` on the clock.
+
+    The clock's zero is at the Unix time `origin`.
+    """
     clock, uids = setup.clock, []
     for index in range(first.index, first.repeats):
         if (early_s := due - clock.now()) > 0:
@@ -104,9 +109,8 @@ def _series(
         yield from bps.checkpoint()
         due = clock.now() + first.period_s
         run = Acquisition(detectors, mono, setup, replace(stack, stack_id=str(uuid4()), resumes=None))
-        uids.append(
-            (yield from run_stack("energy_stack", run, {**replace(first, index=index).to_start(), **(md or {})}))
-        )
+        place = {**replace(first, index=index).to_start(), SERIES_TIME_KEY: origin + clock.now()}
+        uids.append((yield from run_stack("energy_stack", run, {**place, **(md or {})})))
     return uids
 
 
@@ -211,7 +215,9 @@ def resume_stack(
     if (series := progress.series) is None:
         return (yield from run_stack("resume_stack", run, md, advisor, advice_timeout_s, progress))
     uid, due = progress.uid, setup.clock.now() + series.period_s - max(time.time() - progress.began, 0)
+    origin = time.time() + progress.ahead_s - setup.clock.now()
     if len(progress.frames) < len(old.energies_ev):
         uid = yield from run_stack("resume_stack", run, {**series.to_start(), **(md or {})}, progress=progress)
-    later = yield from _series(detectors, mono, setup, old, replace(series, index=series.index + 1), due, md)
+    following = replace(series, index=series.index + 1)
+    later = yield from _series(detectors, mono, setup, old, following, due, md, origin)
     return later[-1] if later else uid

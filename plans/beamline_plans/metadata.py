@@ -22,6 +22,7 @@ SAME_ENERGY = 2e-5
 START_KEY = "energy_stack"
 INNER_KEY = "energy_stack_frame"
 SERIES_KEY = "series"
+SERIES_TIME_KEY = "series_time"
 PACE_KEY = "energy_stack_pace"
 
 # One event per frame. A partial frame holds only the rows and columns in its event.
@@ -169,6 +170,11 @@ class Series:
             return None
 
 
+def started_at(start: Mapping[str, Any]) -> float:
+    """Return the Unix time of a stack's first run. In a time series it is by the beamline's clock, as the period is."""
+    return float(start.get(SERIES_TIME_KEY, start["time"]) if Series.from_start(start) else start["time"])
+
+
 @dataclass(frozen=True)
 class Pace:
     """How long a run's frames should take, so that the time left is known before the first has ended.
@@ -210,6 +216,8 @@ class Progress:
     series : Series, optional
     began : float
         When the stack's first run began, in Unix time.
+    ahead_s : float
+        How far the beamline's clock was ahead of that, as a simulator's is.
     """
 
     uid: str
@@ -218,3 +226,4 @@ class Progress:
     partial_frames: Mapping[int, float] = field(default_factory=dict)
     series: Series | None = None
     began: float = 0.0
+    ahead_s: float = 0.0

@@ -67,3 +67,15 @@ def test_a_result_is_analysed_again_with_its_own_library_and_options(cli, result
 def test_exported_components_are_references_without_their_mean(result, tmp_path):
     formats.export(stored := formats.read_result(result), tmp_path, ["csv"])
     assert formats.read_library(tmp_path / "spectra.csv").names == stored.nnma.names
+
+
+def test_results_without_a_time_are_a_series_in_the_order_given(cli, result):
+    assert "Stack 2 of 2, field: 3,072 pixels" in cli(
+        "series", result, result.parent, "--period", 90, "--box", "8:18,8:18"
+    )
+    table = rows("series/series.csv")
+    assert [(float(row["time_s"]), row["name"]) for row in table] == [
+        (t, n) for t in (0, 90) for n in ("field", "box 1")
+    ]
+    assert float(table[3]["'=full share"]) == pytest.approx(cathodes.charged(0.5)[0], abs=0.02)
+    assert Path("series/series.png").stat().st_size > 20_000

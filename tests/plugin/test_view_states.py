@@ -199,7 +199,7 @@ def test_a_series_counts_its_stacks_and_the_time_to_the_next(RE, stage):
     assert status_after(first, 7000).condition(time.time()) is Condition.BETWEEN_STACKS
     assert status_after(first, 9000).condition(time.time()) is Condition.OVERDUE
     assert status_after(documents, 9000).condition(time.time()) is Condition.FINISHED
-    assert summarise(status_after(first))["series"] == {"number": 1, "repeats": 2}
+    assert summarise(status_after(first))["series"] == {"number": 1, "repeats": 2, "id": first[0][1]["series"]["id"]}
 
 
 def test_the_first_frame_has_a_time_left_and_a_scale(RE, stage):

@@ -1,10 +1,10 @@
 """Fit the regions' mean spectra, so that noise is averaged away before a weight is held above zero."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..data import Floats, PhaseMaps
+from ..data import Floats, Ints, Mask, PhaseMaps
 from ..solver import solve_nonnegative
 
 _DETECTED = 3.0  # standard deviations of thickness, below which a region has no composition
@@ -32,6 +32,35 @@ class Composition(NamedTuple):
     error: Floats
 
 
+class PhaseModel(NamedTuple):
+    """What the regions are fitted to: `PhaseMaps` without its maps, and the (phase,) error of the field's shares."""
+
+    phases: tuple[str, ...]
+    labels: tuple[str, ...]
+    group: Ints
+    present: Mask
+    basis: Floats
+    error: Floats
+    nm_per_weight: Floats | None
+
+    @classmethod
+    def of(cls, lcf: PhaseMaps) -> Self:
+        error = [
+            lcf.composition[label].error if label in lcf.composition else lcf.upper_limits.get(label, 0) / _ONE_SIDED
+            for label in lcf.labels
+        ]
+        return cls(lcf.phases, lcf.labels, lcf.group, lcf.present, lcf.basis, np.nan_to_num(error), lcf.nm_per_weight)
+
+    def beside(self, other: Self) -> Self:
+        """Return the model with the leader of each group that `other` holds and it lacks."""
+        present, names = self.present.copy(), np.array(self.phases)
+        for leader in np.unique(other.group[other.present]):
+            members = np.isin(names, np.array(other.phases)[other.group == leader])
+            if not np.isin(self.group[members], self.group[self.present]).any():
+                present |= names == other.phases[leader]
+        return self._replace(present=present)
+
+
 def fit_spectra(basis: Floats, n_free: int, spectra: Floats, variance: Floats) -> Fitted:
     """Fit (frame, region) spectra to a (term, frame) basis, whose last `n_free` terms may be negative."""
     used = np.isfinite(spectra) & np.isfinite(variance) & np.isfinite(basis).all(axis=0)[:, None]
@@ -53,9 +82,9 @@ def fit_spectra(basis: Floats, n_free: int, spectra: Floats, variance: Floats) -
     return Fitted(weights, covariance, basis.T @ weights, misfit, chi_square)
 
 
-def fit_phases(lcf: PhaseMaps, spectra: Floats, variance: Floats) -> tuple[Fitted, Composition]:
+def fit_phases(lcf: PhaseModel, spectra: Floats, variance: Floats) -> tuple[Fitted, Composition]:
     """Fit (frame, region) spectra to the phases that the field holds."""
-    n_background, n = len(lcf.background), int(lcf.present.sum())
+    n_background, n = len(lcf.basis) - len(lcf.phases), int(lcf.present.sum())
     fitted = fit_spectra(lcf.basis[np.append(lcf.present, [True] * n_background)], n_background, spectra, variance)
     weights, covariance = fitted.weights[:n], fitted.covariance[:, :n, :n]
     thickness, thickness_error = weights.sum(axis=0), np.sqrt(covariance.sum(axis=(1, 2)).clip(0))
@@ -66,10 +95,6 @@ def fit_phases(lcf: PhaseMaps, spectra: Floats, variance: Floats) -> tuple[Fitte
     members = (lcf.group[:, None] == lcf.group[lcf.present]).astype(float)
     slopes = (members - (members @ shares[lcf.present]).T[..., None]) / total[:, None, None]
     noise = np.sqrt(np.sum(slopes @ covariance * slopes, axis=2).clip(0)).T
-    of_field = [
-        lcf.composition[label].error if label in lcf.composition else lcf.upper_limits.get(label, 0) / _ONE_SIDED
-        for label in lcf.labels
-    ]
-    error = np.hypot(noise, np.nan_to_num(of_field)[:, None])
+    error = np.hypot(noise, lcf.error[:, None])
     thickness_error[np.isnan(thickness)] = np.nan
     return fitted, Composition(thickness, thickness_error, shares, noise.clip(0, _NO_IDEA), error.clip(0, _NO_IDEA))

@@ -19,10 +19,10 @@ _PRIOR_PIXELS = 32  # how much the shape of the noise along energy, over all reg
 def mean_spectra(snapshot: Snapshot, regions: Regions) -> tuple[Regions, Floats, Floats]:
     """Return the pixels that were used, their corrected (frame, region) means, and the variances of those."""
     regions, seen = _steady(snapshot, regions)
-    area, instrument = np.bincount(regions.owner, minlength=len(regions)), snapshot.instrument
+    area, instrument = regions.area_px, snapshot.instrument
     most = int(np.clip(_SAMPLE_VALUES // max(seen.size, 1), _FEWEST, _MOST))
     rng, rows = np.random.default_rng(0), regions.pixels // regions.shape[1]
-    drawn = np.flatnonzero(rng.random(len(rows), np.float32) * area[regions.owner] <= most)
+    drawn = np.flatnonzero(rng.random(len(rows), np.float32) <= np.float32(most / area.clip(1)).repeat(area))
     size = regions.shape[0] * regions.shape[1]
     around = rng.choice(size, min(size, _FIELD_PIXELS), replace=False)
     starts = (np.cumsum(area) - area)[area > 0]
@@ -48,7 +48,7 @@ def _steady(snapshot: Snapshot, regions: Regions) -> tuple[Regions, Mask]:
 
     A mean over other pixels at each energy would turn differences of thickness into features of the spectrum.
     """
-    area = np.bincount(regions.owner, minlength=len(regions))
+    area = regions.area_px
     gaps = [np.packbits(~np.isfinite(np.ravel(image)[regions.pixels])) for image in snapshot.images]
 
     def masked(frame: int) -> Mask:
@@ -60,8 +60,8 @@ def _steady(snapshot: Snapshot, regions: Regions) -> tuple[Regions, Mask]:
     for frame in np.flatnonzero((counts < area).any(axis=1)).tolist():
         lost = np.flatnonzero(masked(frame))
         times[lost] += seen[frame, regions.owner[lost]]
-    enough = np.bincount(regions.owner[times == 0], minlength=len(area)) > _COMMON * best
-    kept = times < np.where(enough, best > 0, seen.sum(axis=0))[regions.owner]
+    enough = area - np.bincount(regions.owner[times > 0], minlength=len(area)) > _COMMON * best
+    kept = times < np.where(enough, best > 0, seen.sum(axis=0)).astype(np.int32).repeat(area)
     return replace(regions, pixels=regions.pixels[kept], owner=regions.owner[kept]), seen
 
 

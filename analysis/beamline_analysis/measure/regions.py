@@ -44,8 +44,17 @@ class Regions:
         names = tuple(f"{kind} {number}" for number in numbers[is_first].tolist())
         return cls((labels.shape[0], labels.shape[1]), numbers[is_first], names, pixels, np.cumsum(is_first) - 1)
 
+    def __post_init__(self) -> None:
+        for name in ("pixels", "owner"):  # At 64 bits they would weigh as much as four images.
+            object.__setattr__(self, name, np.asarray(getattr(self, name), np.int32))
+
     def __len__(self) -> int:
         return len(self.label)
+
+    @property
+    def area_px(self) -> Ints:
+        """The (region,) number of pixels."""
+        return np.diff(np.searchsorted(self.owner, np.arange(len(self) + 1, dtype=self.owner.dtype)))
 
     def image(self) -> Ints:
         """Return the (y, x) labels. Where regions overlap, the last shows."""
@@ -55,14 +64,16 @@ class Regions:
 
     def mean(self, values: Floats) -> Floats:
         """Average (member,) values over each region; NaN for one without pixels."""
-        count = np.bincount(self.owner, minlength=len(self))
-        return np.asarray(np.bincount(self.owner, values, len(self)) / np.where(count, count, np.nan))
+        area, means = self.area_px, np.full(len(self), np.nan)
+        means[area > 0] = np.add.reduceat(values, (np.cumsum(area) - area)[area > 0], dtype=float) / area[area > 0]
+        return means
 
     def moved(self, shift_px: Sequence[float]) -> Self:
         """Return the regions moved by the nearest whole pixels along (y, x), less what leaves the field."""
-        y, x = np.add(np.divmod(self.pixels, self.shape[1]), np.rint(shift_px).astype(int)[:, None])
-        inside = (y >= 0) & (y < self.shape[0]) & (x >= 0) & (x < self.shape[1])
-        return replace(self, pixels=(y * self.shape[1] + x)[inside], owner=self.owner[inside])
+        dy, dx = map(round, shift_px)
+        y, x = np.arange(self.shape[0]) + dy, np.arange(self.shape[1]) + dx
+        inside = np.outer((y >= 0) & (y < len(y)), (x >= 0) & (x < len(x))).ravel()[self.pixels]
+        return replace(self, pixels=self.pixels[inside] + (dy * len(x) + dx), owner=self.owner[inside])
 
 
 def field_shape(snapshot: Snapshot) -> tuple[int, int]:

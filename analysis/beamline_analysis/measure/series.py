@@ -9,9 +9,10 @@ import numpy as np
 
 from ..data import Array, Floats, InputError, Snapshot
 from ..registration import DriftTracker
+from ._fit import PhaseModel
 from .particles import find_particles, material
 from .regions import Regions, field_shape, whole_field
-from .table import Measurement, Phases, Shares, measure
+from .table import Measurement, Phases, Shares, _with_phases, measure
 
 _SAME_PITCH = 0.01
 
@@ -74,6 +75,9 @@ class TimeSeries:
 class SeriesTracker:
     """Registers each stack to those before it, and measures it. It keeps no stack.
 
+    The regions of a stack are also fitted to the phases of the stacks before and after it. A phase that is coming or
+    going may be too little for the whole field to show, and still be much of one particle.
+
     Parameters
     ----------
     find : callable
@@ -87,6 +91,7 @@ class SeriesTracker:
         self._series: TimeSeries | None = None
         self._regions: Regions | None = None
         self._first_s = np.nan
+        self._last: tuple[Measurement, PhaseModel, PhaseModel] | None = None  # with its own model, and the one used
 
     def add(self, snapshot: Snapshot, started_at: float | None = None, source: str = "") -> TimeSeries:
         """Take the next stack, which began at a time in seconds, and return the series so far."""
@@ -104,16 +109,27 @@ class SeriesTracker:
                 f"{_grid(series.regions.shape, pitch)}; give stacks of one field"
             )
         drift = 0 - np.array(self._tracker.locate(number, material(snapshot)) if self._tracker else (0.0, 0.0))
-        made, none = measure(snapshot, self._regions.moved(drift.tolist())), np.empty((0, len(self._regions)))
-        made = replace(made, pixel_um=pitch, energy_ev=np.empty(0), spectra=none, spectra_error=none, fits=none)
+        made = replace(measure(snapshot, self._regions.moved(drift.tolist())), pixel_um=pitch)
+        stacks, own = list(series.stacks), PhaseModel.of(snapshot.lcf) if snapshot.lcf else None
+        used = own
+        if own and self._last:
+            last, last_own, last_used = self._last
+            stacks[-1] = _without_spectra(_with_phases(last, last_used.beside(own)))
+            made = _with_phases(made, used := own.beside(last_own))
+        self._last = (made, own, used) if own and used else None
         self._series = TimeSeries(
             (*series.sources, source),
             np.append(series.time_s, time_s - self._first_s),
             np.vstack([series.drift_px, drift]),
             series.regions,
-            (*series.stacks, made),
+            (*stacks, _without_spectra(made)),
         )
         return self._series
+
+
+def _without_spectra(made: Measurement) -> Measurement:
+    none = np.empty((0, len(made.label)))
+    return replace(made, energy_ev=np.empty(0), spectra=none, spectra_error=none, fits=none)
 
 
 def _grid(shape: tuple[int, int], pixel_um: tuple[float, float] | None) -> str:

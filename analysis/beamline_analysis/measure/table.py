@@ -1,14 +1,14 @@
 """What each region of a result is made of."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from ..data import Array, Floats, InputError, Ints, PhaseMaps, Snapshot
+from ..data import Array, Floats, InputError, Ints, Snapshot
 from ..solver.compiled import serial_blas
-from ._fit import Composition, fit_phases, fit_spectra
+from ._fit import PhaseModel, fit_phases, fit_spectra
 from ._spectra import mean_spectra
 from .edges import Edges, measure_edges
 from .regions import Regions, field_shape, whole_field
@@ -133,17 +133,14 @@ def measure(snapshot: Snapshot, regions: Regions | None = None) -> Measurement:
     if not 0 < len(regions) <= MAX_REGIONS:
         raise InputError(f"there are {len(regions):,} regions to measure; give from 1 to {MAX_REGIONS:,}")
     used, spectra, variance = mean_spectra(snapshot, regions)
-    unknown, fitted, found = np.full(len(regions), np.nan), None, None
-    if lcf := snapshot.lcf:
-        fitted, found = fit_phases(lcf, spectra, variance)
-    elif snapshot.nnma:
-        fitted = fit_spectra(snapshot.nnma.spectra, 0, spectra, variance)
+    lcf, unknown = snapshot.lcf, np.full(len(regions), np.nan)
+    fitted = fit_spectra(snapshot.nnma.spectra, 0, spectra, variance) if snapshot.nnma and not lcf else None
     library = snapshot.library and snapshot.library.shifted(lcf.offset_ev if lcf else 0.0)
-    return Measurement(
+    made = Measurement(
         label=regions.label,
         names=regions.names,
-        area_px=np.bincount(used.owner, minlength=len(used)),
-        centre_px=np.array([used.mean(place) for place in np.divmod(used.pixels, shape[1])]),
+        area_px=used.area_px,
+        centre_px=np.array([used.mean(part(used.pixels, shape[1])) for part in (np.floor_divide, np.remainder)]),
         pixel_um=snapshot.pixel_um,
         energy_ev=snapshot.energy_ev,
         spectra=spectra,
@@ -151,19 +148,26 @@ def measure(snapshot: Snapshot, regions: Regions | None = None) -> Measurement:
         fits=fitted.curves if fitted else spectra * np.nan,
         misfit=fitted.misfit if fitted else unknown,
         chi_square=fitted.chi_square if fitted else unknown,
-        thickness=found.thickness if found else unknown,
-        thickness_error=found.thickness_error if found else unknown,
+        thickness=unknown,
+        thickness_error=unknown,
         edges=measure_edges(snapshot.energy_ev, spectra, variance, library),
-        phases=_phases(lcf, found) if lcf and found else None,
-        nm_per_weight=_nm_per_weight(lcf, found) if lcf and found else None,
+        phases=None,
     )
+    return _with_phases(made, PhaseModel.of(lcf)) if lcf else made
 
 
-def _nm_per_weight(lcf: PhaseMaps, found: Composition) -> Floats | None:
-    if lcf.nm_per_weight is None:
-        return None
-    return np.asarray(np.where(found.shares == 0, 0, found.shares * lcf.nm_per_weight[:, None]).sum(axis=0))
-
-
-def _phases(lcf: PhaseMaps, found: Composition) -> Phases:
-    return Phases(lcf.phases, lcf.labels, lcf.group, lcf.present, Shares(found.shares, found.error, found.noise))
+@serial_blas
+def _with_phases(made: Measurement, model: PhaseModel) -> Measurement:
+    fitted, found = fit_phases(model, made.spectra, made.spectra_error**2)
+    shares = Shares(found.shares, found.error, found.noise)
+    scale = model.nm_per_weight
+    return replace(
+        made,
+        nm_per_weight=None if scale is None else np.where(found.shares == 0, 0, found.shares * scale[:, None]).sum(0),
+        fits=fitted.curves,
+        misfit=fitted.misfit,
+        chi_square=fitted.chi_square,
+        thickness=found.thickness,
+        thickness_error=found.thickness_error,
+        phases=Phases(model.phases, model.labels, model.group, model.present, shares),
+    )

@@ -15,6 +15,7 @@ from .. import captions
 from .._charts import Chart, component_chart, reference_chart
 from .._colours import PALETTE
 from .._scene import Scene, Tile, compose, newest_tile, preview_scene
+from ..courses import series_chart
 from ..headline import headline, notes
 
 logger = logging.getLogger(__name__)
@@ -39,6 +40,7 @@ class Content:
     html: dict[str, str]
     faults: tuple[str, ...] = ()
     title: str = ""
+    series: Chart | None = None
 
 
 class Studio:
@@ -83,6 +85,7 @@ class Studio:
         energies = status.measured_ev, status.current_ev, status.coming_ev, status.state, status.library
         references = self._once("references", lambda: reference_chart(status), snapshot, *energies)
         components = self._once("components", lambda: component_chart(snapshot), snapshot)
+        series = self._once("series", lambda: series_chart(status.series), status.series)
         shown = scene or preview_scene(status)
         html = {
             "layout": FRAGMENTS.layout(shown, len(tiles), _columns(len(tiles), scene.field.aspect) if scene else 1),
@@ -90,10 +93,11 @@ class Studio:
             "legend": FRAGMENTS.legend(shown),
             "references-title": FRAGMENTS.chart_title(references),
             "components-title": FRAGMENTS.chart_title(components),
+            "series-title": FRAGMENTS.chart_title(series),
         }
         for index in range(MAX_TILES):
             html[f"tile-{index}"] = FRAGMENTS.tile(tiles[index]) if index < len(tiles) else ""
-        return Content(status, shown, tiles, references, components, html)
+        return Content(status, shown, tiles, references, components, html, series=series)
 
 
 def _with_news(content: Content, status: Status) -> Content:

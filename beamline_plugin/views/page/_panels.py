@@ -57,7 +57,8 @@ class ChartPanel:
         self._chart: Chart | None = None
         self._y_axis = _axis("", 3)
         self._y_axis.update(formatter=models.CustomJSTickFormatter(code=_SHORT_NUMBER))
-        self.plot.add_layout(_axis("energy (eV)", 4), "below")
+        self._x_axis = _axis("energy (eV)", 4)
+        self.plot.add_layout(self._x_axis, "below")
         self.plot.add_layout(self._y_axis, "left")
         glyphs = {
             "areas": Patches(fill_color="colour", fill_alpha=0.16, line_color=None),
@@ -75,6 +76,7 @@ class ChartPanel:
         if chart is None or chart is self._chart:
             return
         self._chart = chart
+        self._x_axis.update(axis_label=chart.x_label)
         for span, (start, end) in zip((self._x_range, self._y_range), chart.limits(), strict=True):
             span.update(start=start, end=end)
         self._y_axis.update(axis_label=chart.y_label, visible=bool(chart.y_label))

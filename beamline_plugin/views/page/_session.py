@@ -40,7 +40,7 @@ class Session:
         self._outline = models.ColumnDataSource(_outline([]))
         self._map = MapPanel("map", self._ranges, self._outline, large=True)
         self._tiles = [MapPanel(f"tile{index}", self._ranges, self._outline) for index in range(MAX_TILES)]
-        self._charts = {name: ChartPanel(name) for name in ("references", "spectrum", "components")}
+        self._charts = {name: ChartPanel(name) for name in ("series", "references", "spectrum", "components")}
         self._board = models.ColumnDataSource(name="board")
         self._touch = models.ColumnDataSource(name="touch")  # Its tags are where a finger tapped, or none to reset.
         with document.models.freeze():  # Otherwise each new root has Bokeh walk every model again.
@@ -93,6 +93,7 @@ class Session:
         self._charts["references"].show(content.references)
         self._charts["spectrum"].show(spectrum)
         self._charts["components"].show(content.components)
+        self._charts["series"].show(content.series)
         self._document.title = content.title
         self._sent += 1
         self._board.data = {"id": list(changed), "html": list(changed.values()), "number": [self._sent] * len(changed)}

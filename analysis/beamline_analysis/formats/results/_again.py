@@ -40,7 +40,9 @@ class Record:
     @property
     def options(self) -> AnalysisOptions:
         """The options with which to analyse its `frames`, which are normalised and registered already."""
-        return AnalysisOptions(align=False, **{name: getattr(self.provenance.options, name) for name in _OF_THE_FIT})
+        stored = self.provenance.options
+        signal = stored.signal if stored.signal == "absorbance" else None  # the user's word that it is optical density
+        return AnalysisOptions(signal, align=False, **{name: getattr(stored, name) for name in _OF_THE_FIT})
 
     def frames(self, stack: Stack) -> Iterator[Frame]:
         """Yield the file's `stack` as the signal that was measured, on which the model of the instrument depends."""

@@ -32,6 +32,8 @@ class Provenance:
         The SHA-256 checksum of each input file, by its path.
     time : datetime
         When the result was written.
+    started_at : float, optional
+        The Unix time at which the scan began.
     """
 
     version: str
@@ -39,6 +41,7 @@ class Provenance:
     options: AnalysisOptions
     inputs: Mapping[str, str]
     time: datetime
+    started_at: float | None = None
 
     @classmethod
     def now(cls, options: AnalysisOptions, uid: str | None = None, inputs: Iterable[str | Path] = ()) -> Self:
@@ -56,10 +59,13 @@ class Provenance:
             AnalysisOptions.from_json(json.loads(hdf5.text(process["options"]))),
             dict(zip(hdf5.texts(process["input_path"]), hdf5.texts(process["input_sha256"]), strict=True)),
             datetime.fromtimestamp(Path(entry.file.filename).stat().st_mtime, UTC),
+            datetime.fromisoformat(hdf5.text(entry["start_time"])).timestamp() if "start_time" in entry else None,
         )
 
     def write(self, entry: h5py.Group) -> h5py.Group:
-        """Write ``entry_identifier`` and the ``process`` group, and return that."""
+        """Write ``entry_identifier``, ``start_time`` and the ``process`` group, and return that."""
+        if self.started_at is not None:
+            entry["start_time"] = datetime.fromtimestamp(self.started_at, UTC).isoformat()
         if self.uid is not None:
             entry["entry_identifier"] = self.uid
         process = hdf5.add_group(entry, "process", "NXprocess")

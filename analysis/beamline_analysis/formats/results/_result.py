@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +45,12 @@ class Result(Snapshot):
 
 
 def write_result(
-    path: str | Path, snapshot: Snapshot, *, uid: str | None = None, inputs: Iterable[str | Path] = ()
+    path: str | Path,
+    snapshot: Snapshot,
+    *,
+    uid: str | None = None,
+    inputs: Iterable[str | Path] = (),
+    started_at: float | None = None,
 ) -> None:
     """Write a snapshot, holding one image in memory at a time.
 
@@ -57,12 +62,14 @@ def write_result(
         The run that the frames came from.
     inputs : paths
         The files and folders that it was made from, whose SHA-256 checksums are recorded.
+    started_at : float, optional
+        The Unix time at which the scan began.
     """
     with replacing(path) as scratch, h5py.File(scratch, "w") as file:
         file.attrs.update(NX_class="NXroot", default="entry", format=FORMAT, format_version=FORMAT_VERSION)
         entry = hdf5.add_group(file, "entry", "NXentry", default="stack")
         _write_stack(entry, snapshot)
-        _write_process(entry, snapshot, Provenance.now(snapshot.options, uid, inputs))
+        _write_process(entry, snapshot, replace(Provenance.now(snapshot.options, uid, inputs), started_at=started_at))
         group = hdf5.add_group(entry, "instrument", "NXcollection")
         group.update(vars(snapshot.instrument.response), additive=snapshot.instrument.additive)
         if snapshot.instrument.row_gain is not None:
