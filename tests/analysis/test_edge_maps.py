@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from beamline_analysis import Analysis, AnalysisOptions, InputError, Stack, analyze, select_energies
+from beamline_analysis import Analysis, AnalysisOptions, InputError, Stack, analyze, read_stack, select_energies
 from beamline_analysis.engine.blocks import run_on_threads
 from beamline_analysis.formats import read_result, write_result
 from beamline_analysis.measure import stage
@@ -101,3 +101,13 @@ def test_any_two_energies_are_compared_on_request():
     assert "compare" in [caveat.code for caveat in missed.caveats]
     with pytest.raises(InputError, match="two different"):
         AnalysisOptions(compare_ev=(708, 708))
+
+
+def test_a_thick_grain_without_iron_has_no_edge_in_the_measured_stxm(data):
+    """At an L edge most pixels' jumps are within their noise, so choosing pixels by it would make one up."""
+    stack = read_stack(data / "fe-l-stxm" / "71214078.hdr")
+    result = analyze(stack, options=replace(PLAIN, signal="transmission"))
+    jump, free, rich = result.maps["maps/edge_jump"].values, np.s_[60:66, 74:80], np.s_[22:27, 64:74]
+    assert np.isnan(jump[free]).mean() > 0.9
+    peak_ev = result.energy_ev[result.spectrum(*rich)[0].argmax()]
+    np.testing.assert_allclose(result.maps["maps/white_line_ev"].values[rich], peak_ev, atol=0.3)

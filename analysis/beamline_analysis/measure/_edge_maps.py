@@ -19,7 +19,7 @@ from .edges import Edges, read_edges
 
 _MOST_SHAPES = 12
 _LEARNED_FROM = 8192  # pixels
-_SPECIMEN = 3.0  # standard deviations of a pixel's own jump
+_SPECIMEN = 3.0  # standard deviations of a pixel's own jump, or of its likeness to the mean spectrum
 _BY_CHANCE = 0.01  # of the pixels: several times the share that noise takes so far
 _ODD = 5.0  # standard deviations of chi-square, beyond which a pixel is not of the stack's shapes
 _LEAST_NOISE = 1e-4  # of the typical spectrum's range
@@ -66,13 +66,15 @@ class EdgeJob:
             curve := Curve.of(stack.energy_ev[frames], values.mean(axis=1, dtype=float), library)
         ):
             return None
-        jump = curve.weights[-1].astype(np.float32)
-        clarity = jump @ values / np.sqrt(stack.noise_scale * (jump**2 @ variance).clip(0) + 1e-30)
-        specimen = clarity > _SPECIMEN
+        jumps = _clarity(curve.weights[-1], values, stack.noise_scale * variance)
         # The shapes would make any ripple of the mean spectrum look sure, so single pixels must show the jump too.
-        shown = clarity.max() > 2 * _SPECIMEN or specimen.sum() > _BY_CHANCE * specimen.size + _SPECIMEN
+        shown = jumps.max() > 2 * _SPECIMEN or np.sum(jumps > _SPECIMEN) > _BY_CHANCE * jumps.size + _SPECIMEN
         if not (shown or stack.final):
             return None
+        # Pixels that were chosen by their jump would share the noise that raised it, and teach that to the shapes.
+        mean, trend = values.mean(axis=1, dtype=float), np.vander(stack.energy_ev[frames] - curve.grid_ev[0], 2)
+        features = mean - trend @ np.linalg.lstsq(trend, mean)[0]
+        specimen = _clarity(features, values, stack.noise_scale * variance) > _SPECIMEN
         if specimen.sum() > len(values):  # or else the signal is too weak to tell them by
             values, variance = values.compress(specimen, axis=1), variance.compress(specimen, axis=1)
         least = _LEAST_NOISE * np.ptp(values.mean(axis=1))
@@ -141,6 +143,12 @@ class EdgeJob:
         growth = (inverse @ deciding @ deciding + 1e-30) / (deciding**2 @ self.kept + 1e-30)
         growth = np.where((growth < _VAGUE) & (lost[:, first].mean(axis=0) <= 0.5), growth, np.nan)
         return amounts / self.kept[:, None], (self.shapes * self.noise).mean(axis=1) @ amounts, growth[kind]
+
+
+def _clarity(weights: Floats, values: Floats, variance: Floats) -> Floats:
+    """Return a weighted sum of each of the (frame, pixel) spectra, in standard deviations of its noise."""
+    weights = (weights / (np.abs(weights).max() or 1)).astype(np.float32)
+    return np.asarray(weights @ values / np.sqrt((weights**2 @ variance).clip(0) + 1e-30))
 
 
 def _keys(lost: Mask) -> np.ndarray:
