@@ -79,7 +79,8 @@ def method(status: Status) -> str:
     if snapshot := status.snapshot:
         parts.append(f"signal: {snapshot.signal}")
         if lcf := snapshot.lcf:
-            used = f"{lcf.present.sum()} of {len(lcf.phases)} references"
+            offered = len(snapshot.library.names if snapshot.library else lcf.phases)  # the rest are unknown phases
+            used = f"{lcf.present[:offered].sum()} of {offered} references"
             parts.append(f"fit: {FITS[lcf.method][0]}, {used}")
         if snapshot.nnma:
             parts.append(f"NNMA components: {len(snapshot.nnma.names)}")

@@ -170,6 +170,13 @@ def test_similar_phases_are_counted_in_a_short_scan_with_a_quiet_pre_edge(count)
     assert pca(counts).knee == count_components(counts).chosen == count
 
 
+def test_a_stages_jitter_is_not_counted_as_components():
+    rng, energy = np.random.default_rng(0), np.linspace(-5, 5, 80)[:, None]
+    spectra, maps = 1 / (1 + np.exp(np.array([-1, 1]) - energy)), rng.random((2, 2000))
+    jitter = 0.02 * spectra[:, :1] * rng.normal(size=(80, 3)) @ rng.normal(size=(3, 2000))
+    assert count_components(spectra @ maps + jitter + rng.normal(0, 0.002, jitter.shape)).chosen == 2
+
+
 def test_kmeans_finds_separate_blobs_and_keeps_the_order_of_its_start():
     rng = np.random.default_rng(0)
     truth, labels = 1e6 + 10 * np.eye(5), rng.choice(5, 900, p=[0.6, 0.2, 0.1, 0.07, 0.03])

@@ -15,6 +15,7 @@ _FLOOR = 1e-13
 _SHORT_SCAN = 32
 _PIXELS_TO_TELL_NOISE = 10  # for each energy
 _ABOVE_NOISE = 2.0
+_SMOOTH = 0.5  # the correlation between neighbouring energies at which signal and jitter are equal
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,15 +69,27 @@ def eigenspectra(values: Floats) -> tuple[Floats, Floats]:
 def find_knee(values: Floats, eigenvalues: Floats) -> int:
     """Count the `eigenvalues` of `values` before the one that lies furthest below their chord, on a logarithmic scale.
 
-    In a short scan, also count those after it that stand clear of the noise.
+    In a short scan, also count those after it that stand clear of the noise. In a long one, leave out the last ones
+    if they are no spectra.
     """
     if not eigenvalues[0] > 0:
         return 1
     # The last is repeated, so that it too can be the knee.
     curve = np.log(np.maximum(np.append(eigenvalues, eigenvalues[-1]) / eigenvalues[0], _FLOOR))
     knee = max(1, int(np.argmax(np.linspace(curve[0], curve[-1], curve.size) - curve)))
-    short = len(values) <= min(_SHORT_SCAN, values.shape[1] / _PIXELS_TO_TELL_NOISE)
-    return max(knee, _count_above_noise(values)) if short else knee
+    if len(values) > _SHORT_SCAN:
+        return _count_spectra(eigenspectra(values)[1][:knee])
+    return max(knee, _count_above_noise(values)) if len(values) <= values.shape[1] / _PIXELS_TO_TELL_NOISE else knee
+
+
+def _count_spectra(vectors: Floats) -> int:
+    """Count (component, energy) unit vectors up to the last that is smooth from one energy to the next.
+
+    Jitter of the stage or the beam is far above the counting noise, but it is new in each frame. That tells it from
+    chemistry only if the energies are close enough for the leading components to be smooth.
+    """
+    smooth = np.sum(vectors[:, 1:] * vectors[:, :-1], axis=1) > _SMOOTH
+    return int(np.flatnonzero(smooth)[-1]) + 1 if smooth[:2].all() else len(vectors)
 
 
 def _count_above_noise(values: Floats) -> int:

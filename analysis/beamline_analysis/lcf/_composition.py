@@ -8,15 +8,22 @@ from .model import PhaseModel
 _ONE_SIDED = 1.645  # standard deviations that a share is below with 95% probability
 
 
-def labels_of(model: PhaseModel) -> tuple[str, ...]:
-    """Return the name of each phase's group: the user's, or its members' with the likeliest first."""
-    names, group, labels = model.names, model.group, {}
-    given = {member: label for label, members in model.library.groups.items() for member in members}
+def members_of(model: PhaseModel, leader: int) -> list[int]:
+    """Return the phases of a group, the likeliest first."""
+    group = model.group
     likelihood = np.where(model.present, 1, model.findings.doubt) if model.findings and model.is_learned else 0 * group
-    for leader in set(group.tolist()):
-        members = sorted(np.flatnonzero(group == leader).tolist(), key=lambda n: (n != leader, -likelihood[n]))
-        labels[leader] = given.get(names[leader]) or " or ".join(names[member] for member in members)
-    return tuple(labels[leader] for leader in group.tolist())
+    return sorted(np.flatnonzero(group == leader).tolist(), key=lambda n: (n != leader, -likelihood[n]))
+
+
+def labels_of(model: PhaseModel) -> tuple[str, ...]:
+    """Return the name of each phase's group: the user's, or its members'."""
+    names, group = model.names, model.group.tolist()
+    given = {member: label for label, members in model.library.groups.items() for member in members}
+    labels = {
+        leader: given.get(names[leader]) or " or ".join(names[member] for member in members_of(model, leader))
+        for leader in set(group)
+    }
+    return tuple(labels[leader] for leader in group)
 
 
 def composition_of(model: PhaseModel, weights: Floats) -> tuple[dict[str, Share], Floats]:

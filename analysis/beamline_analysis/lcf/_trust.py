@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from ..data import Array, Caveat, Floats, Mask, PhaseMaps
+from ._composition import members_of
 from .model import PhaseModel, learned_model
 
 _UNSEEN_VARIANCE = 0.2  # the share of the differences among references that may lie between the measured energies
@@ -56,9 +57,12 @@ def phase_caveats(lcf: PhaseMaps, model: PhaseModel, final: bool) -> Iterator[Ca
             return
     if (findings := model.findings) is None:
         return
-    names, found = learned_model(model.references, findings).names, findings.group
+    learned = learned_model(model.references, findings)
+    names, found = learned.names, findings.group
     given = {name for members in model.library.groups.values() for name in members}
-    groups = [[names[n] for n in np.flatnonzero(found == leader)] for leader in set(found[findings.present].tolist())]
+    groups = [
+        [names[n] for n in members_of(learned, leader)] for leader in sorted(set(found[findings.present].tolist()))
+    ]
     if doubts := [f"{first} from {' or '.join(others)}" for first, *others in groups if others and first not in given]:
         shown = "Each such group is shown as one phase." if model.is_learned else "The pooled fit groups them."
         yield Caveat("indistinguishable", f"These energies and counts cannot tell {_some(doubts, '; ')}. {shown}")
