@@ -10,7 +10,7 @@ from .regions import Regions
 
 _SEEN = 0.5  # A frame counts for a region if it shows this share of what the region's best frame does.
 _COMMON = 0.1  # the least share of a region that is left when its partly masked pixels are dropped
-_SAMPLE_VALUES = 1 << 22
+_SAMPLE_VALUES = 1 << 21
 _FEWEST, _MOST = 8, 2048  # pixels of each region that its noise is taken from
 _FIELD_PIXELS = 4096
 _PRIOR_PIXELS = 32  # how much the shape of the noise along energy, over all regions, counts beside a region's own
