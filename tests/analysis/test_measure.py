@@ -120,10 +120,12 @@ def test_an_empty_region_is_no_reference(tmp_path):
 
 def test_boxes_on_a_measured_stack_stand_in_for_its_references(data, tmp_path):
     folder = data / "fe-l-stxm"
-    options = AnalysisOptions("transmission", formats.read_i0(folder / "i0.xsp"), align=False, components=0)
+    options = AnalysisOptions(
+        "transmission", formats.read_i0(folder / "i0.xsp"), align=False, components=0, edge_maps=False
+    )
     stack = formats.read_stack(folder / "71214078.hdr")
     supplied = analyze(stack, formats.read_library(folder / "reduced.t", folder / "oxidized.t"), options)
-    boxes = regions.from_boxes(supplied, [np.s_[42:52, 43:48], np.s_[19:29, 54:76]])
+    boxes = regions.from_boxes(supplied, [np.s_[2:12, 5:16], np.s_[19:29, 54:76]])
     own = analyze(stack, as_references(measure(supplied, boxes), tmp_path / "spectra.csv"), options)
     for ours, theirs in zip(own.lcf.weights, supplied.lcf.weights, strict=True):
         assert np.corrcoef(ours.ravel(), theirs.ravel())[0, 1] > 0.9
