@@ -50,6 +50,14 @@ def test_the_edge_does_not_depend_on_the_unit_of_the_signal(nickel):
     np.testing.assert_allclose(normalised, plain, atol=0.02)
 
 
+def test_scatter_around_a_fluorescent_particle_has_no_edge(nickel):
+    library, energy_ev = nickel
+    jump = np.pad(np.full((12, 14), 300), 8)
+    counts = np.random.default_rng(0).poisson(library.sample(energy_ev[::3])[0, :, None, None].clip(0) * jump + 5)
+    maps = analyze(Stack(energy_ev[::3], counts, "fluorescence"), None, PLAIN).maps
+    np.testing.assert_array_equal(np.isfinite(maps["maps/edge_ev"].values), jump > 0)
+
+
 def test_a_lone_grain_and_lost_readings_keep_their_own_edges(nickel, tmp_path):
     library, energy_ev = nickel
     stack, truth_ev = cathode(library, energy_ev, size=48)

@@ -15,7 +15,7 @@ from ..engine.subset import PixelSubset, within
 from ..prepare.planes import Plane
 from ._curve import Curve
 from ._variance import variance_of
-from .edges import Edges, read_edges
+from .edges import DETECTED, Edges, read_edges
 
 _MOST_SHAPES = 12
 _LEARNED_FROM = 8192  # pixels
@@ -41,6 +41,8 @@ class EdgeJob:
         Orthonormal, in units of the noise.
     kept : (shape,) array
         The share of each that is kept: less than all, for one that is mostly noise.
+    spectrum : (frame,) array
+        The mean of the pixels that were learned from.
     misfit_limit : float
         The chi-square beyond which a pixel is read as it is.
     """
@@ -51,6 +53,7 @@ class EdgeJob:
     typical: float
     shapes: Floats
     kept: Floats
+    spectrum: Floats
     misfit_limit: float = np.inf
     stride: int = 1
 
@@ -85,7 +88,8 @@ class EdgeJob:
         count = int(np.clip(np.count_nonzero(power > 1), 1, _MOST_SHAPES))
         plane = stack.planes[np.flatnonzero(frames)[-1]]
         typical = float(variance_of(values.mean(axis=0), plane).mean())
-        job = cls(frames, curve, noise, typical, axes.T[::-1][:count], 1 - power[:count].clip(1.01) ** -2)
+        kept = 1 - power[:count].clip(1.01) ** -2
+        job = cls(frames, curve, noise, typical, axes.T[::-1][:count], kept, values.mean(axis=1))
         free = max(len(white) - count, 1)
         some = values[:, :: values.shape[1] // 1024 + 1]
         usual = max(
@@ -115,8 +119,14 @@ class EdgeJob:
             amounts[:, gaps], level, growth = self._bridge(values[:, gaps], reduced)
             scale[gaps] = self._scale(level, plane) * growth
         found = read_edges(reduced, amounts, np.eye(len(amounts)), scale)
+        # A faint pixel's jump may stand out only because its noise was taken from its mean.
+        faint = np.setdiff1d(np.flatnonzero(found[4] < DETECTED * np.linalg.norm(reduced.weights[-1])), gaps)
+        if faint.size:
+            own = np.maximum(scale[faint], self._jump_scale(reduced.weights[-1] @ self.shapes, values[:, faint], plane))
+            found[:, faint] = read_edges(reduced, amounts[:, faint], np.eye(len(amounts)), own)
         if odd.size:
-            found[:, odd] = read_edges(self.curve, values[:, odd], np.diag(self.noise**2), scale[odd])
+            own = np.maximum(scale[odd], self._jump_scale(self.curve.weights[-1] * self.noise, values[:, odd], plane))
+            found[:, odd] = read_edges(self.curve, values[:, odd], np.diag(self.noise**2), own)
         return found
 
     def _amounts(self, values: Floats) -> Floats:
@@ -124,6 +134,18 @@ class EdgeJob:
 
     def _scale(self, level: Floats, plane: Plane) -> Floats:
         return variance_of(level, plane) / np.float32(self.typical)
+
+    def _jump_scale(self, jump: Floats, values: Floats, plane: Plane) -> Floats:
+        """Return the variance of each pixel's jump over the usual one, from its own readings.
+
+        `jump` weighs the frames in units of their noise. The pixel's mean would not do: in fluorescence, an empty pixel
+        is as noisy below the edge as a thick one.
+        """
+        parts = jump**2
+        # A reading that is low by chance makes a jump, and must not make it look sure as well.
+        likely = np.maximum(values, np.minimum(values.mean(axis=0), self.spectrum[:, None]))
+        own = variance_of(likely.ravel(), plane).reshape(values.shape)
+        return np.asarray(parts / parts.sum() / variance_of(self.spectrum, plane) @ own)
 
     def _misfit(self, values: Floats, amounts: Floats) -> Floats:
         whole = np.einsum("fp,fp,f->p", values, values, (self.noise**-2).astype(np.float32))

@@ -9,7 +9,7 @@ from ..data import Array, Floats, InputError, Library
 from ..solver.compiled import kernel
 from ._curve import Curve
 
-_DETECTED, _PEAKED = 5.0, 7.0  # standard deviations of a jump, and of a white line without one
+DETECTED, _PEAKED = 5.0, 7.0  # standard deviations of a jump, and of a white line without one
 _ROUNDING = 1e-5  # of the terms that sum to a jump
 _CHUNK = 2048  # spectra, whose curves fit a core's cache
 
@@ -105,7 +105,7 @@ def _read(curves: Array, spread: Array, noise: Array, least: Array, first_ev: fl
         for point in range(size):
             if curve[point] > top:
                 peak, top = point, curve[point]
-        has_jump = 2 * half > _DETECTED * jump_error + least[index]
+        has_jump = 2 * half > DETECTED * jump_error + least[index]
         # At an L edge the white line is plain long before the jump is.
         if 0 < peak < size - 1 and (has_jump or top - abs(half) > _PEAKED * spread[peak] * noise[index] + least[index]):
             bend = 2 * top - curve[peak - 1] - curve[peak + 1]
