@@ -113,7 +113,7 @@ class _Pen:
         left = widest + 2 * self.em if y_label else 1.3 * self.em
         below = (_AXIS + _LINE * len(legend)) * self.em
         height = min(box.height - below, max(self.frame.height, _plot_height(chart, box.width, self.size)))
-        area = Box(box.left + left, box.top, box.width - left - self.em, height)
+        area = Box(box.left + left, box.top, box.width - left - 1.3 * self.em, height)
         axes = self._axes(area, "energy (eV)")
         axes.ticklabel_format(axis="x", useOffset=False, style="plain")
         axes.set_yticks(ticks, texts, **LITERAL)
