@@ -1,10 +1,13 @@
 import re
 import shlex
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+import tifffile
 
+from beamline_analysis.formats import read_result
 from beamline_sim import SimBeamline
 
 ROOT = Path(__file__).parents[2]
@@ -22,7 +25,7 @@ def follow(RE, cli, monkeypatch):
             if language == "python":
                 exec(code, names)
             else:
-                for command in re.findall(r"^beamline-plugin (.*)", code, re.MULTILINE):
+                for command in re.findall(r"^beamline-plugin (.*)", code.replace("\\\n", ""), re.MULTILINE):
                     cli(*shlex.split(command))
         return names
 
@@ -45,6 +48,22 @@ def test_the_tutorial_leads_to_the_specimens_map(follow):
         assert len(status.snapshot.energy_ev) <= n_energies
         assert names["sim"].specimen.match(status.snapshot.lcf.dominant) > 0.95
     assert Path("selection.png").exists()
+
+
+def test_the_second_tutorial_leads_to_the_specimens_composition_and_a_figure(follow):
+    names = follow("docs/tutorial-stack.md")
+    truth = np.array(list(names["specimen"].maps.values()))  # in the order of the boxes
+    composition = read_result("fitted/result.h5").lcf.composition
+    shares, errors = np.transpose([composition[f"box {number}"] for number in range(1, 5)])
+    np.testing.assert_array_less(np.abs(shares - truth.sum(axis=(1, 2)) / truth.sum()), np.minimum(3 * errors, 0.04))
+
+    labels, plates = tifffile.imread("particles/regions.tiff"), names["plates"]
+    held = np.array([truth[:, labels == label].sum(axis=1) for label in plates["label"]])
+    assert len(plates) == 5
+    miss = np.abs(plates["box_2_share"] - held[:, 1] / held.sum(axis=1))
+    np.testing.assert_array_less(miss, np.minimum(3 * plates["box_2_error"], 0.04))
+    texts = {text.text for text in ElementTree.parse("figure.svg").iterfind(".//{*}text")}
+    assert {"LiFePO₄", "FePO₄", "pyrite", "hematite", "Edge position", "2 µm"} <= texts
 
 
 def test_the_guide_to_ones_own_beamline_leads_to_the_specimens_map(follow):
