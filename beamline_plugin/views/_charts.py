@@ -6,13 +6,13 @@ from typing import Literal
 
 import numpy as np
 
-from beamline_analysis.data import Floats, PhaseMaps, Snapshot
+from beamline_analysis.data import ComponentMaps, Floats, PhaseMaps, Snapshot
 
 from ..status import Status
 from . import captions
 from ._colours import OTHER
 from ._legend import phase_keys
-from ._scene import completed_mean, component_colours
+from ._scene import completed_mean, component_colours, component_names
 from .names import brief
 
 Mark = Literal["measured", "current", "coming"]
@@ -35,6 +35,7 @@ class Curve:
     label: str = ""
     floor: float | None = None
     name: str = ""
+    zero: float = 0.0  # to take from the values when they are read out
 
     @property
     def label_at(self) -> tuple[float, float]:
@@ -125,7 +126,7 @@ def component_chart(snapshot: Snapshot | None) -> Chart | None:
         floor = -_LANE * index
         values = floor + row / (np.nanmax(row) or 1.0)
         curves.append(Curve(snapshot.energy_ev, values, colour, "line", str(index + 1), floor))
-        curves.append(Curve(snapshot.energy_ev, values, colour, "dots"))
+        curves.append(Curve(snapshot.energy_ev, values, colour, "dots", zero=floor))
     shown, total = len(curves) // 2, len(snapshot.nnma.names)
     return Chart(
         "NNMA spectra", "", curves, hint=f"first {shown} of {total}" if shown < total else "peaks scaled alike"
@@ -152,8 +153,16 @@ def place_chart(snapshot: Snapshot, rows: slice, columns: slice) -> Chart:
         hint = "masked"
     elif fit is not None:
         curves.insert(0, Curve(snapshot.energy_ev, fit))
-        hint = f"fit: {_mixture(snapshot.lcf, rows, columns) if snapshot.lcf else 'NNMA'}"
+        parts = [f"fit: {_mixture(snapshot.lcf, rows, columns)}"] if snapshot.lcf else []
+        if snapshot.nnma and (name := _strongest(snapshot.nnma, rows, columns)):
+            parts.append(f"strongest: {name}")
+        hint = "; ".join(parts) or "no signal"
     return Chart(f"x {x}, y {y}", captions.signal_label(snapshot), curves, hint=hint)
+
+
+def _strongest(nnma: ComponentMaps, rows: slice, columns: slice) -> str | None:
+    amounts = np.nansum(nnma.maps[:, rows, columns], axis=(1, 2)) * nnma.spectra.mean(axis=1)
+    return component_names(nnma)[int(amounts.argmax())] if amounts.max() > 0 else None
 
 
 def _mixture(lcf: PhaseMaps, rows: slice, columns: slice) -> str:

@@ -64,13 +64,14 @@ def compose(snapshot: Snapshot | None, limit: int = MAP_PIXELS) -> Scene | None:
     if snapshot is None or not len(snapshot.images):
         return None
     if (lcf := snapshot.lcf) and lcf.provisional and lcf.dominant.max() < 0:
-        scene = _image_scene(snapshot, "No phases yet: ")  # Below the edge, an image says more than an empty map.
+        # Below the edge, an image says more than an empty map.
+        scene = image_scene(snapshot, snapshot.newest, "No phases yet: ")
     elif lcf:
         scene = _phase_scene(lcf, snapshot.pixel_um, limit)
     elif snapshot.nnma:
         scene = _component_scene(snapshot.nnma, snapshot.pixel_um, limit)
     else:
-        scene = _image_scene(snapshot)
+        scene = image_scene(snapshot, snapshot.newest)
     if not scene.picture[..., 3].all():
         scene = replace(scene, legend=(*scene.legend, Key("masked", None)))
     checks = [*_map_tiles(snapshot), *([_completed_tile(snapshot.completed)] if snapshot.completed else [])]
@@ -131,11 +132,13 @@ def _tile(
     return Tile(title, tint(image, ramp, low, high), ramp, low, high)
 
 
-def _image_scene(snapshot: Snapshot, prefix: str = "") -> Scene:
-    image = snapshot.images[snapshot.newest]
-    title = f"{prefix}{captions.signal_label(snapshot)} at {snapshot.energy_ev[snapshot.newest]:.1f} eV"
-    picture = _tile(title, image, limit=MAP_PIXELS).picture
-    return Scene(Field(image.shape, snapshot.pixel_um), title[0].upper() + title[1:], picture)
+def image_scene(snapshot: Snapshot, index: int, prefix: str = "") -> Scene:
+    """Return one of a snapshot's images as the large map."""
+    image = snapshot.images[index]
+    title = f"{prefix}{captions.signal_label(snapshot)} at {snapshot.energy_ev[index]:.1f} eV"
+    tile = _tile(title, image, limit=MAP_PIXELS)
+    legend = Key(captions.number(tile.low), tile.ramp[0]), Key(captions.number(tile.high), tile.ramp[-1])
+    return Scene(Field(image.shape, snapshot.pixel_um), title[0].upper() + title[1:], tile.picture, legend)
 
 
 def _phase_scene(lcf: PhaseMaps, pixel_um: tuple[float, float] | None, limit: int) -> Scene:

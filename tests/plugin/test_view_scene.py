@@ -171,7 +171,8 @@ def test_references_carry_the_map_colours_and_the_energies():
 
 def test_a_place_is_named_by_what_it_holds():
     snapshot = make_snapshot()
-    assert place_chart(snapshot, slice(5, 9), slice(17, 21)).hint == "fit: 75% pyrite, 25% hematite"
+    assert place_chart(snapshot, slice(5, 9), slice(17, 21)).hint == "fit: 75% pyrite, 25% hematite; strongest: NNMA 1"
+    assert place_chart(replace(snapshot, lcf=None), slice(5, 6), slice(30, 31)).hint == "strongest: NNMA 2"
     assert place_chart(snapshot, slice(0, 1), slice(3, 4)).hint == "fit: no signal"
     assert place_chart(snapshot, slice(1, 2), slice(0, 1)).hint == "masked"
 

@@ -229,6 +229,35 @@ def test_a_scan_of_another_size_clears_the_pick(stage):
     assert tab.model("map", "m.renderers[1].data_source.data.left.length") == 0
 
 
+def test_the_energies_are_stepped_through_and_a_spectrum_is_read_and_zoomed(stage):
+    tab, page, stage.status = stage.tab, stage.tab.page, make_status(snapshot := make_snapshot(n_frames=9))
+    tab.wait_for("#header", "9 of 16")
+    phases = tab.map_checksum()
+    page.fill("#stepper input", "6")
+    tab.wait_for("#map-title", f"at {snapshot.energy_ev[6]:.1f} eV")
+    assert tab.map_checksum() != phases
+    page.press("#stepper input", "Home")
+    tab.wait_for("#map-title", "Phase map")
+    assert tab.map_checksum() == phases
+
+    def on_screen(energy_ev, value):
+        script = f"(v => [v.el.getBoundingClientRect().x + v.frame.x_scale.compute({energy_ev}), "
+        script += f"v.el.getBoundingClientRect().y + v.frame.y_scale.compute({value})])(Bokeh.index.get_one(m))"
+        return tab.model("spectrum", script)
+
+    points = list(zip(snapshot.energy_ev, snapshot.mean_spectrum, strict=True))
+    page.mouse.move(*on_screen(*points[4]))
+    page.get_by_text(f"{points[4][0]:.2f} eV: {points[4][1]:.4g}").wait_for()
+    page.mouse.down()
+    page.mouse.move(*on_screen(*points[7]), steps=3)
+    page.mouse.up()
+    stage.status = make_status(make_snapshot(n_frames=10))
+    tab.wait_for("#header", "10 of 16")
+    assert tab.model("spectrum", "m.x_range.start") == pytest.approx(points[4][0], abs=0.5)
+    page.mouse.dblclick(*on_screen(*points[5]))
+    page.wait_for_function("Bokeh.documents[0].get_model_by_name('spectrum').x_range.start < 7100")
+
+
 def test_text_is_whole_at_every_size_and_a_phone_scrolls_and_shows_its_tap(stage):
     snapshot = make_snapshot(LONG_NAMES, notes=("A note that runs to some length, as notes do.",) * 6)
     stage.status = make_status(snapshot, title=LONG_NAMES[1] * 2, halt=Halt(True, "a_device_" * 12))

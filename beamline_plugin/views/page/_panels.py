@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from bokeh import models
+from bokeh import events, models
 from bokeh.models.glyphs import Patches  # To mypy, `models.Patches` is an alias of another meaning.
 
 from beamline_analysis.data import Array
@@ -50,6 +50,8 @@ class MapPanel:
 
 
 class ChartPanel:
+    """Spectra. A dot gives its value to the pointer, a drag zooms, and a double click goes back."""
+
     def __init__(self, name: str) -> None:
         self._x_range, self._y_range = models.Range1d(), models.Range1d()
         self.plot = models.Plot(name=name, x_range=self._x_range, y_range=self._y_range, min_border=6, **_BARE)
@@ -68,8 +70,23 @@ class ChartPanel:
         }
         empty = _columns(Chart("", "", []))
         self._sources = {kind: models.ColumnDataSource(empty[kind], name=f"{name}-{kind}") for kind in glyphs}
-        for kind, glyph in glyphs.items():
-            self.plot.add_glyph(self._sources[kind], glyph)
+        drawn = {kind: self.plot.add_glyph(self._sources[kind], glyph) for kind, glyph in glyphs.items()}
+        hover = models.HoverTool(renderers=[drawn["dots"]], tooltips="@tip", mode="vline", attachment="above")
+        zoom = models.BoxZoomTool()
+        self.plot.toolbar = models.Toolbar(tools=[hover, zoom], active_drag=zoom)
+        self._is_zoomed = False
+        self.plot.on_event(events.RangesUpdate, self._keep_zoom)
+        self.plot.on_event(events.DoubleTap, self.reset)
+
+    def reset(self) -> None:
+        """Show the whole chart again."""
+        self._is_zoomed = False
+        if self._chart:
+            for span, (start, end) in zip((self._x_range, self._y_range), self._chart.limits(), strict=True):
+                span.update(start=start, end=end)
+
+    def _keep_zoom(self) -> None:
+        self._is_zoomed = True
 
     def show(self, chart: Chart | None) -> None:
         """Send a chart, unless the browser has it already."""
@@ -77,8 +94,8 @@ class ChartPanel:
             return
         self._chart = chart
         self._x_axis.update(axis_label=chart.x_label)
-        for span, (start, end) in zip((self._x_range, self._y_range), chart.limits(), strict=True):
-            span.update(start=start, end=end)
+        if not self._is_zoomed:
+            self.reset()
         self._y_axis.update(axis_label=chart.y_label, visible=bool(chart.y_label))
         for kind, columns in _columns(chart).items():
             source = self._sources[kind]
@@ -131,7 +148,8 @@ def _columns(chart: Chart) -> dict[str, dict[str, Any]]:
     dots: list[tuple[Any, ...]] = []
     for kind, energies in chart.marks.items():
         marker, size = ("triangle", 11.0) if kind == "current" else ("circle", 5.0 if len(energies) < 40 else 2.0)
-        dots += [(energy, foot, marker, size, _PANEL if kind == "coming" else _TEXT, _TEXT) for energy in energies]
+        fill = _PANEL if kind == "coming" else _TEXT
+        dots += [(energy, foot, marker, size, fill, _TEXT, f"{energy:.2f} eV: {kind}") for energy in energies]
         if kind == "current" or len(energies) < 40:
             lines += [([energy] * 2, [foot, high], _TEXT if kind == "current" else "#2A313D", 1) for energy in energies]
     dots.sort(key=lambda dot: dot[2] == "triangle")  # The current energy stays on top of its neighbours.
@@ -139,7 +157,7 @@ def _columns(chart: Chart) -> dict[str, dict[str, Any]]:
         colour, size = curve.colour or _TEXT, 4.5 if len(curve.values) < 40 else 2
         if curve.style == "dots":
             points = zip(curve.energy_ev.tolist(), curve.values.tolist(), strict=True)
-            dots += [(x, y, "circle", size, colour, colour) for x, y in points]
+            dots += [(x, y, "circle", size, colour, colour, f"{x:.2f} eV: {y - curve.zero:.4g}") for x, y in points]
         else:
             lines.append((curve.energy_ev, curve.values, *_stroke(curve)))
     labels = [(*curve.label_at, curve.label) for curve in chart.curves if curve.label]
@@ -147,6 +165,6 @@ def _columns(chart: Chart) -> dict[str, dict[str, Any]]:
     return {
         "areas": _table(("xs", "ys", "colour"), _joined(areas)),
         "lines": _table(("xs", "ys", "colour", "width"), _joined(lines)),
-        "dots": _table(("x", "y", "marker", "size", "fill", "colour"), dots),
+        "dots": _table(("x", "y", "marker", "size", "fill", "colour", "tip"), dots),
         "labels": _table(("x", "y", "text"), labels),
     }

@@ -12,6 +12,7 @@ from beamline_analysis.data import Snapshot
 
 from .._charts import Chart, mean_chart, place_chart
 from .._images import Field
+from .._scene import Scene, image_scene
 from ._content import FRAGMENTS, MAX_TILES, TEMPLATES, Content, Studio
 from ._panels import ChartPanel, MapPanel
 
@@ -43,6 +44,8 @@ class Session:
         self._charts = {name: ChartPanel(name) for name in ("series", "references", "spectrum", "components")}
         self._board = models.ColumnDataSource(name="board")
         self._touch = models.ColumnDataSource(name="touch")  # Its tags are where a finger tapped, or none to reset.
+        self._step = models.ColumnDataSource(name="step")  # Its tag is the energy of the image to show, if any.
+        self._image: tuple[Snapshot, int, Scene] | None = None
         with document.models.freeze():  # Otherwise each new root has Bokeh walk every model again.
             self._assemble()
         self._update()
@@ -57,7 +60,7 @@ class Session:
             panel.plot.on_event(events.DoubleTap, self._unpick)
             panel.plot.js_on_event(events.DoubleTap, reset)
             document.add_root(panel.plot)
-        for root in (*(chart.plot for chart in self._charts.values()), self._board, self._touch):
+        for root in (*(chart.plot for chart in self._charts.values()), self._board, self._touch, self._step):
             document.add_root(root)
         self._touch.on_change("tags", self._on_touch)
 
@@ -78,16 +81,23 @@ class Session:
         if content.scene and content.scene.field != self._field:  # A pick and a zoom belong to one field of view.
             self._field = content.scene.field
             self._unpick()
+            self._step.tags = []
+            for chart in self._charts.values():
+                chart.reset()
             for span in self._ranges:
                 span.update(start=0, end=1)
         spectrum = self._read_spectrum(content.status.snapshot)
         html = {**content.html, "spectrum-title": FRAGMENTS.chart_title(spectrum), "scale": self._scale_bar(content)}
         html["pick"] = FRAGMENTS.pick(self._place is not None and spectrum is not None)
+        index, image = self._stepped(snapshot := content.status.snapshot)
+        html["steps"] = FRAGMENTS.steps(snapshot.energy_ev.tolist() if snapshot and len(snapshot.images) else [], index)
+        if image:
+            html["map-title"], html["legend"] = FRAGMENTS.map_title(image, content.status), FRAGMENTS.legend(image)
         if content is self._content and spectrum is self._spectrum and html == self._html:
             return
         changed = {name: str(text) for name, text in html.items() if name == "header" or text != self._html.get(name)}
         self._content, self._spectrum, self._html = content, spectrum, html
-        self._map.show(content.scene.picture if content.scene else None)
+        self._map.show(shown.picture if (shown := image or content.scene) else None)
         for index, panel in enumerate(self._tiles):
             panel.show(content.tiles[index].picture if index < len(content.tiles) else None)
         self._charts["references"].show(content.references)
@@ -97,6 +107,16 @@ class Session:
         self._document.title = content.title
         self._sent += 1
         self._board.data = {"id": list(changed), "html": list(changed.values()), "number": [self._sent] * len(changed)}
+
+    def _stepped(self, snapshot: Snapshot | None) -> tuple[int, Scene | None]:
+        """Return the image that the slider asks for, and its index. Frames come in any order, so go by energy."""
+        if snapshot is None or not len(snapshot.images) or not self._step.tags:
+            self._image = None
+            return -1, None
+        index = int(abs(snapshot.energy_ev - float(self._step.tags[0])).argmin())
+        if self._image is None or self._image[:2] != (snapshot, index):
+            self._image = snapshot, index, image_scene(snapshot, index)
+        return self._image[1:]
 
     def _read_spectrum(self, snapshot: Snapshot | None) -> Chart | None:
         """Return the newest spectrum. That of a place is read from every image, so the maps don't wait for it."""
