@@ -2,6 +2,7 @@
 
 import logging
 import math
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -50,14 +51,16 @@ class Studio:
         self._get_status = get_status
         self._made: dict[str, tuple[tuple[object, ...], Any]] = {}
         self._second = 0
+        self._lock = threading.Lock()  # Bokeh runs sessions side by side.
 
     def content(self) -> Content:
         """Return the page as of this second. It is new every second, which tells a browser that the link holds."""
-        status = self._get_status()
-        if (second := int(time.time())) != self._second:
-            self._second = second
-        pictures = self._once("pictures", lambda: self._try(status), status)
-        return self._once("content", lambda: _with_news(pictures, status), pictures, self._second)
+        with self._lock:
+            status = self._get_status()
+            if (second := int(time.time())) != self._second:
+                self._second = second
+            pictures = self._once("pictures", lambda: self._try(status), status)
+            return self._once("content", lambda: _with_news(pictures, status), pictures, self._second)
 
     def _try(self, status: Status) -> Content:
         """Say so when the maps cannot be drawn: a page that stood still would pass for a scan that did."""

@@ -38,7 +38,7 @@ def serve(get_status: Callable[[], Status], port: int, host: str = "127.0.0.1") 
     Parameters
     ----------
     get_status : callable
-        Returns the newest `Status`. It is called often, from the server's thread.
+        Returns the newest `Status`. It is called often, from the server's threads.
     port : int
         0 picks a free one.
     host : str
@@ -82,8 +82,9 @@ class LivePage(AbstractContextManager["LivePage"]):
         self.close()
 
     async def _run(self, studio: Studio, listener: socket.socket, local: str | None, ready: Future[None]) -> None:
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(2, "beamline-page-reader"))
-        application = _Application(lambda document: Session(document, studio), local)
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(2, "beamline-page-session"))
+        readers = ThreadPoolExecutor(2, "beamline-page-reader")
+        application = _Application(lambda document: Session(document, studio, readers), local)
         http = _Server(application)
         listener.setblocking(False)
         http.add_socket(listener)
@@ -93,8 +94,9 @@ class LivePage(AbstractContextManager["LivePage"]):
         await asyncio.wrap_future(self._stop)
         for stream in list(http.streams):  # Bokeh leaves websockets open, and a stalled browser would never answer.
             stream.close()
-        server.stop()
+        await server.stop_async()
         await http.close_all_connections()
+        readers.shutdown(cancel_futures=True)
 
 
 def _is_loopback(name: str) -> bool:

@@ -1,8 +1,8 @@
 """One browser's copy of the page."""
 
-import asyncio
 import math
 from collections.abc import Sequence
+from concurrent.futures import Executor, Future
 from typing import Any
 
 from bokeh import events, models
@@ -26,15 +26,15 @@ class Session:
     is stalled or hidden is sent nothing.
     """
 
-    def __init__(self, document: Document, studio: Studio) -> None:
-        self._document, self._studio = document, studio
+    def __init__(self, document: Document, studio: Studio, readers: Executor) -> None:
+        self._document, self._studio, self._readers = document, studio, readers
         self._sent = 0
         self._content: Content | None = None
         self._html: dict[str, str] = {}
         self._field: Field | None = None
         self._place: tuple[slice, slice] | None = None
         self._plotted: tuple[Snapshot | None, tuple[slice, slice] | None] = (None, None)
-        self._reading: asyncio.Future[Chart] | None = None
+        self._reading: Future[Chart] | None = None
         self._spectrum: Chart | None = None
 
         self._ranges: list[Any] = [models.Range1d(start=0, end=1, bounds=(0, 1), min_interval=0.02) for _ in "xy"]
@@ -133,7 +133,7 @@ class Session:
         self._plotted = (snapshot, self._place)
         if self._place is None:
             return mean_chart(snapshot) if snapshot.library else None  # Without references, the first chart is this.
-        self._reading = asyncio.get_running_loop().run_in_executor(None, place_chart, snapshot, *self._place)
+        self._reading = self._readers.submit(place_chart, snapshot, *self._place)
         return self._spectrum
 
     def _scale_bar(self, content: Content) -> str:
