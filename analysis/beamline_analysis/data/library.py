@@ -93,6 +93,18 @@ class Library:
         notes = (f"Moved {name} by {shift_ev:+g} eV." for name, shift_ev in (each_ev or {}).items())
         return replace(self, energy_ev=self.energy_ev + offset_ev, spectra=spectra, notes=(*self.notes, *notes))
 
+    def joined(self, other: "Library") -> Self:
+        """Return the library with another's references after its own, over the energies that both cover."""
+        low, high = max(self.energy_ev[0], other.energy_ev[0]), min(self.energy_ev[-1], other.energy_ev[-1])
+        if low >= high:
+            raise InputError(f"reference {other.names[0]!r} shares no energy with the others; give those of one edge")
+        grid = np.union1d(self.energy_ev, other.energy_ev)
+        grid = grid[(grid >= low) & (grid <= high)]
+        grid = grid[np.diff(grid, prepend=-np.inf) > 1e-6]
+        spectra = np.vstack([self.sample(grid), other.sample(grid)])
+        notes = (*self.notes, *other.notes)
+        return replace(self, names=(*self.names, *other.names), energy_ev=grid, spectra=spectra, notes=notes)
+
     def covers(self, energy_ev: ArrayLike) -> Mask:
         """Return which energies lie within the library's range."""
         low, high = self.energy_ev[[0, -1]]

@@ -85,7 +85,9 @@ def fit_spectra(basis: Floats, n_free: int, spectra: Floats, variance: Floats) -
 def fit_phases(lcf: PhaseModel, spectra: Floats, variance: Floats) -> tuple[Fitted, Composition]:
     """Fit (frame, region) spectra to the phases that the field holds."""
     n_background, n = len(lcf.basis) - len(lcf.phases), int(lcf.present.sum())
-    fitted = fit_spectra(lcf.basis[np.append(lcf.present, [True] * n_background)], n_background, spectra, variance)
+    fitted = fit_spectra(
+        lcf.basis[np.append(lcf.present, np.ones(n_background, bool))], n_background, spectra, variance
+    )
     weights, covariance = fitted.weights[:n], fitted.covariance[:, :n, :n]
     thickness, thickness_error = weights.sum(axis=0), np.sqrt(covariance.sum(axis=(1, 2)).clip(0))
     total = np.where(thickness > _DETECTED * thickness_error, thickness, np.nan)
