@@ -1,7 +1,7 @@
 """Maps as pictures: reduction, colouring and the scale bar. Pictures are (y, x, 4) bytes, clear where masked."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,6 +49,20 @@ class Field:
             return length / width, f"{length:g} px"
         unit, size = ("nm", 1e-3) if length < 1 else ("µm", 1.0) if length < 1000 else ("mm", 1e3)
         return length / width, f"{length / size:g} {unit}"
+
+
+@dataclass(frozen=True, eq=False)
+class Detail:
+    """How to `paint` some rows and columns of a map of this `shape` on its own scale, within `limit` pixels a side."""
+
+    shape: tuple[int, ...]
+    limit: int
+    paint: Callable[[tuple[slice, slice]], Array]
+
+    def is_finer(self, box: tuple[slice, slice]) -> bool:
+        """Return whether that part would be reduced less than the whole is."""
+        sizes = zip((part.stop - part.start for part in box), self.shape, strict=True)
+        return any(math.ceil(part / self.limit) < math.ceil(whole / self.limit) for part, whole in sizes)
 
 
 def shrink(image: Array, limit: int) -> Floats:
@@ -107,12 +121,26 @@ def tint(image: Floats, ramp: Sequence[str], low: float, high: float) -> Array:
     return _picture(table[(255 * _levels(image, low, high)).astype(np.uint8)], image)
 
 
-def blend(amounts: Sequence[Floats], colours: Sequence[str], thickness: Floats, dimmest: float = _DIMMEST) -> Array:
-    """Mix the colours in each pixel as it holds their (y, x) `amounts`, as bright as it is thick. Nothing is black."""
+def brightest(thickness: Floats, has_material: Mask) -> float:
+    """Return the thickness from which a pixel has its full colour."""
+    values = thickness[np.isfinite(thickness) & has_material]
+    return float(np.percentile(values, 90)) if values.size else 0.0
+
+
+def blend(
+    amounts: Sequence[Floats],
+    colours: Sequence[str],
+    thickness: Floats,
+    dimmest: float = _DIMMEST,
+    full: float | None = None,
+) -> Array:
+    """Mix the colours in each pixel as it holds their (y, x) `amounts`, as bright as it is thick. Nothing is black.
+
+    `full` is the `brightest` of a larger map that this is a part of.
+    """
     held = np.fmax(np.array(amounts, np.float32).reshape(-1, *thickness.shape), 0)
     total = held.sum(axis=0)
-    values = thickness[np.isfinite(thickness) & (total > 0)]
-    level = _levels(thickness, 0.0, float(np.percentile(values, 90)) if values.size else 0.0)
+    level = _levels(thickness, 0.0, brightest(thickness, total > 0) if full is None else full)
     held *= (dimmest + (1 - dimmest) * level) / np.where(total > 0, total, 1)
     return _picture(np.rint(np.tensordot(held, _channels(colours).reshape(-1, 3), (0, 0))), thickness)
 

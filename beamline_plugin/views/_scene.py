@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from beamline_analysis.data import Array, CompletedStack, ComponentMaps, Floats,
 from ..status import Status
 from . import captions
 from ._colours import GREYS, HEAT, NO_SIGNAL, OTHER, PALETTE
-from ._images import Field, blend, bounds, shrink, stipple, thin, tint
+from ._images import Detail, Field, blend, bounds, brightest, shrink, stipple, thin, tint
 from ._legend import Key, is_unknown, phase_keys
 
 MAP_PIXELS = 700
@@ -30,6 +31,7 @@ class Tile:
     low: float
     high: float
     unit: str = ""
+    detail: Detail | None = None
 
     @property
     def ends(self) -> tuple[str, str]:
@@ -52,11 +54,22 @@ class Scene:
     components: tuple[Tile, ...] = ()
     checks: tuple[Tile, ...] = ()
     whole: str = "material"
+    detail: Detail | None = None
 
     @property
     def legend_title(self) -> str:
         """What the legend's figures are, if it has any."""
         return f"share of the {self.whole}" if any(key.share is not None for key in self.legend) else ""
+
+
+class _Phases(NamedTuple):
+    """Reduced maps of a fit. The `amounts` are the `weights` where there is signal."""
+
+    thickness: Floats
+    labels: Array
+    weights: dict[int, Floats]
+    amounts: list[Floats]
+    unexplained: Array
 
 
 def compose(snapshot: Snapshot | None, limit: int = MAP_PIXELS) -> Scene | None:
@@ -96,8 +109,8 @@ def preview_scene(status: Status) -> Scene | None:
     """Return the image being taken as the large map, for the time before the first snapshot."""
     if status.preview is None:
         return None
-    picture = _tile("", status.preview, limit=MAP_PIXELS).picture
-    return Scene(Field(status.preview.shape, status.pixel_um), "Newest image", picture)
+    tile = _tile("", status.preview, limit=MAP_PIXELS)
+    return Scene(Field(status.preview.shape, status.pixel_um), "Newest image", tile.picture, detail=tile.detail)
 
 
 def newest_tile(status: Status) -> Tile | None:
@@ -122,14 +135,21 @@ def component_colours(snapshot: Snapshot) -> Sequence[str | None]:
 
 
 def _tile(
-    title: str, image: Array, ramp: tuple[str, ...] = GREYS, *, reach: float | None = None, limit: int = TILE_PIXELS
+    title: str,
+    image: Array,
+    ramp: tuple[str, ...] = GREYS,
+    *,
+    reach: float | None = None,
+    limit: int = TILE_PIXELS,
+    reduced: Array | None = None,
 ) -> Tile:
-    """Scale an image to its own range or, given `reach`, from zero to at least that."""
-    image = shrink(image, limit)
-    low, high = bounds(image)
+    """Scale an image to its own range or, given `reach`, from zero to at least that. A `reduced` copy saves time."""
+    small = shrink(image if reduced is None else reduced, limit)
+    low, high = bounds(small)
     if reach is not None:
         low, high = 0.0, max(high, reach)
-    return Tile(title, tint(image, ramp, low, high), ramp, low, high)
+    detail = Detail(image.shape, limit, lambda box: tint(shrink(image[box], limit), ramp, low, high))
+    return Tile(title, tint(small, ramp, low, high), ramp, low, high, detail=detail)
 
 
 def image_scene(snapshot: Snapshot, index: int, prefix: str = "") -> Scene:
@@ -137,36 +157,51 @@ def image_scene(snapshot: Snapshot, index: int, prefix: str = "") -> Scene:
     image = snapshot.images[index]
     title = f"{prefix}{captions.signal_label(snapshot)} at {snapshot.energy_ev[index]:.1f} eV"
     tile = _tile(title, image, limit=MAP_PIXELS)
-    legend = Key(captions.number(tile.low), tile.ramp[0]), Key(captions.number(tile.high), tile.ramp[-1])
-    return Scene(Field(image.shape, snapshot.pixel_um), title[0].upper() + title[1:], tile.picture, legend)
+    legend = tuple(map(Key, tile.ends, tile.ramp))
+    return Scene(
+        Field(image.shape, snapshot.pixel_um), title[0].upper() + title[1:], tile.picture, legend, detail=tile.detail
+    )
 
 
 def _phase_scene(lcf: PhaseMaps, pixel_um: tuple[float, float] | None, limit: int) -> Scene:
     keys = phase_keys(lcf)
-    thickness, labels = shrink(lcf.thickness, limit), thin(lcf.dominant, limit)
-    weights = {leader: shrink(lcf.weight(leader), limit) for leader in keys if leader >= 0}
-    if -1 in keys:
-        weights[-1] = thickness - sum(weights.values())
-    amounts = [np.where(labels >= 0, weight, 0) for weight in weights.values()]
     colours = [key.colour or OTHER for key in keys.values()]
-    picture, legend = blend(amounts, colours, thickness), [*keys.values(), *_mixture_key(amounts, colours)]
-    if (np.isfinite(thickness) & (labels < 0)).any():
-        legend.append(Key("no signal", NO_SIGNAL))
+    whole = {leader: lcf.weight(leader) for leader in keys if leader >= 0}
     # A phase that the library lacks has a colour and a name, which say more than dots.
     is_named = np.array([*(not is_unknown(name) for name in lcf.phases), True])
-    if (unexplained := thin(lcf.unexplained, limit) & is_named[labels]).any():
-        picture = stipple(picture, unexplained, MAP_PIXELS)
+
+    def reduce(box: tuple[slice, slice]) -> _Phases:
+        thickness, labels = shrink(lcf.thickness[box], limit), thin(lcf.dominant[box], limit)
+        weights = {leader: shrink(weight[box], limit) for leader, weight in whole.items()}
+        if -1 in keys:
+            weights[-1] = thickness - sum(weights.values())
+        amounts = [np.where(labels >= 0, weight, 0) for weight in weights.values()]
+        return _Phases(thickness, labels, weights, amounts, thin(lcf.unexplained[box], limit) & is_named[labels])
+
+    def paint(part: _Phases) -> Array:
+        picture = blend(part.amounts, colours, part.thickness, full=full)
+        return stipple(picture, part.unexplained, MAP_PIXELS) if part.unexplained.any() else picture
+
+    small = reduce(np.s_[:, :])
+    full = brightest(small.thickness, small.labels >= 0)
+    legend = [*keys.values(), *_mixture_key(small.amounts, colours)]
+    if (np.isfinite(small.thickness) & (small.labels < 0)).any():
+        legend.append(Key("no signal", NO_SIGNAL))
+    if small.unexplained.any():
         legend.append(Key("unexplained", None, pattern="dotted"))
     # A trace of a phase is scaled against the specimen, so that its noise does not look like a map.
-    reach = 0.25 * bounds(thickness)[1]
+    reach = 0.25 * bounds(small.thickness)[1]
     phases = [
-        _in_nm(_tile(key.name, weights[leader], (NO_SIGNAL, colour), reach=reach), lcf, leader)
+        _in_nm(
+            _tile(key.name, whole[leader], (NO_SIGNAL, colour), reach=reach, reduced=small.weights[leader]), lcf, leader
+        )
         for (leader, key), colour in zip(keys.items(), colours, strict=True)
         if leader >= 0
     ]
     field = Field(lcf.dominant.shape, pixel_um)
-    title = "Phase map" if (labels >= 0).any() else "Phase map: no signal"
-    return Scene(field, title, picture, tuple(legend), lcf.provisional, tuple(phases))
+    title = "Phase map" if (small.labels >= 0).any() else "Phase map: no signal"
+    detail = Detail(field.shape, limit, lambda box: paint(reduce(box)))
+    return Scene(field, title, paint(small), tuple(legend), lcf.provisional, tuple(phases), detail=detail)
 
 
 def _in_nm(tile: Tile, lcf: PhaseMaps, leader: int) -> Tile:
@@ -187,15 +222,23 @@ def _mixture_key(amounts: Sequence[Floats], colours: Sequence[str]) -> list[Key]
 
 
 def _component_scene(nnma: ComponentMaps, pixel_um: tuple[float, float] | None, limit: int) -> Scene:
-    parts = [shrink(image, limit) * row.mean() for image, row in zip(nnma.maps, nnma.spectra, strict=True)]
+    def reduce(box: tuple[slice, slice]) -> list[Floats]:
+        return [shrink(image[box], limit) * row.mean() for image, row in zip(nnma.maps, nnma.spectra, strict=True)]
+
+    def paint(amounts: list[Floats]) -> Array:
+        # NNMA does not say which pixels are empty, so thin ones fade to black rather than colour the noise.
+        return blend(amounts, colours, np.sum(amounts, axis=0), dimmest=0, full=full)
+
+    parts = reduce(np.s_[:, :])
+    full = brightest(total := np.sum(parts, axis=0), total > 0)
     colours = [*PALETTE, *[OTHER] * len(parts)][: len(parts)]
     legend = list(map(Key, component_names(nnma), PALETTE))
     if len(nnma.names) > len(PALETTE):
         legend.append(Key(f"{len(nnma.names) - len(PALETTE)} more", OTHER))
-    # NNMA does not say which pixels are empty, so thin ones fade to black rather than colour the noise.
-    picture = blend(parts, colours, np.sum(parts, axis=0), dimmest=0)
     legend += _mixture_key(parts, colours)
-    return Scene(Field(nnma.maps.shape[1:], pixel_um), "NNMA components", picture, tuple(legend))
+    field = Field(nnma.maps.shape[1:], pixel_um)
+    detail = Detail(field.shape, limit, lambda box: paint(reduce(box)))
+    return Scene(field, "NNMA components", paint(parts), tuple(legend), detail=detail)
 
 
 def component_names(nnma: ComponentMaps) -> list[str]:
