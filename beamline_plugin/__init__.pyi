@@ -1,3 +1,4 @@
+from .cli.workbench import Workbench as Workbench
 from .documents import Layout as Layout
 from .documents import deserialize as deserialize
 from .documents import serialize as serialize

@@ -12,6 +12,7 @@ from PIL import Image
 from beamline_analysis.data.library import Library
 from beamline_analysis.selection import select_energies
 from beamline_plans import energy_stack
+from beamline_plugin import Workbench
 from beamline_plugin.live import LiveAnalysis
 from beamline_plugin.simulated import Mode, simulated_beamline
 from beamline_plugin.status import Status
@@ -21,6 +22,8 @@ from tests.support.browser import Tab, chromium
 
 ROOT = Path(__file__).parents[1]
 PICTURE = ROOT / "docs" / "images" / "page.png"
+REGIONS = PICTURE.with_name("regions.png")
+BOXES = np.s_[80:96, 18:36], np.s_[18:28, 48:72]
 
 
 def record_scan(sim: SimBeamline, library: Library, image: Mode = "fly") -> list[Status]:
@@ -51,13 +54,26 @@ def main() -> None:
     assert status.snapshot.lcf is not None
     thickness = status.snapshot.lcf.thickness
     row, column = np.unravel_index(np.nanargmax(thickness), thickness.shape)
-    with serve(lambda: status, 0) as page, chromium() as browser:
+    with (
+        Workbench("catalog") as workbench,
+        serve(lambda: status, 0, workbench=workbench) as page,
+        chromium() as browser,
+    ):
         tab = Tab(browser, page.url, (1600, 900))
         tab.page.mouse.click(*tab.point((column + 0.5) / thickness.shape[1], (row + 0.5) / thickness.shape[0]))
         tab.page.click("h1")  # Takes the focus ring off the map.
         tab.wait_for("#spectrum-title", "fit")
         tab.page.screenshot(path=PICTURE)
-    for source, name in ((PICTURE, PICTURE.name), (ROOT / "build" / "demo" / "report.png", "demo.png")):
+        tab.open("regions")
+        for number, box in enumerate(BOXES, 1):
+            tab.drag(box, thickness.shape)
+            tab.wait_for("#drawn", f"box {number}")
+        tab.page.screenshot(path=REGIONS)
+    for source, name in (
+        (PICTURE, PICTURE.name),
+        (REGIONS, REGIONS.name),
+        (ROOT / "build" / "demo" / "report.png", "demo.png"),
+    ):
         with Image.open(source) as picture:
             picture.convert("RGB").save(PICTURE.with_name(name), optimize=True)
 

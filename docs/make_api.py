@@ -75,7 +75,7 @@ def _entry(name: str, kind: str, meaning: str) -> str:
 def describe(name: str, item: griffe.Object, level: int = 3) -> Iterator[str]:
     """Yield the paragraphs about a function, or a class with its methods and properties."""
     yield f"{'#' * level} `{name}`"
-    if not item.is_attribute and (item.is_function or not signature(name, item).endswith("()")):
+    if item.is_function or (item.is_class and not signature(name, item).endswith("()")):
         yield f"```text\n{signature(name.rpartition('.')[2], item)}\n```"
     yield from prose(item)
     for inner, member in public_members(item) if item.is_class else ():

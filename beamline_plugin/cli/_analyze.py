@@ -10,13 +10,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-import beamline_analysis
 import beamline_plugin as plugin
-from beamline_analysis import formats
 from beamline_analysis.data import BeamlineError, InputError
 
 from ._options import Fitting, LayoutOption, RootMapOption, Showing, StackFiles, read_layout, read_root_map
 from ._present import check_out, conclude, page, say
+from ._request import Request
 
 _UID_CHARACTERS = frozenset("0123456789abcdef-")
 _POLL_S = 0.5
@@ -43,37 +42,22 @@ def analyze(
     from beamline_analysis.engine.blocks import Runner, run_on_threads
 
     check_out(showing.out)
-    path, inputs = Path(stack[0]), [*fitting.files, *files.files]
+    request = Request(uids=tuple(stack), files=files, layout=layout, root_map=root_map, fitting=fitting, reset=reset)
+    if not is_uid(stack[0]):
+        if len(stack) > 1:
+            raise InputError(f"{len(stack)} files were named; give one stack, or the folder of its images")
+        request = replace(request, file=Path(stack[0]), uids=())
     with ExitStack() as cleanup:
         runner: Runner = cleanup.enter_context(dask_runner(scheduler)) if scheduler else run_on_threads
-        if not is_uid(stack[0]):
-            if len(stack) > 1:
-                raise InputError(f"{len(stack)} files were named; give one stack, or the folder of its images")
-            if layout:
-                raise InputError(f"--layout describes a stored run, and {path} is a file; leave it out")
-            record = formats.read_record(path)
-            library = fitting.library(record.library if record else None)
-            options = fitting.options(record.options if record and not reset else None)
-            say(library.notes if library else ())
-            measured = files.read(path, options.signal, bool(scheduler))
-            frames = record.frames(measured) if record and not options.signal else measured
-            snapshot = beamline_analysis.analyze(frames, library, options, runner)
-            status = plugin.Status(title=path.name, state="finished", snapshot=snapshot, library=library)
-            status = replace(status, started_at=record.provenance.started_at if record else None)
-            inputs.append(path)
-        else:
-            replace(files, region=None).refuse_without_file()
-            catalog = cleanup.enter_context(plugin.open_catalog(showing.catalog, create=False))
-            stored = catalog.stack(
-                *stack, layout=read_layout(layout), region=files.region, root_map=read_root_map(root_map)
-            )
-            library = fitting.library(stored.library)
-            say(library.notes if library else ())
-            options = fitting.options(None if reset else stored.options)
-            status = stored.analyze(library, options, channels=files.channels(), runner=runner)
-    plugin.write_outputs(status, showing.out, inputs)
+        source = request.open(
+            lambda: cleanup.enter_context(plugin.open_catalog(showing.catalog, create=False)), on_disk=bool(scheduler)
+        )
+        library = fitting.library(source.library)
+        say(library.notes if library else ())
+        status = request.analyze(source, library, runner=runner)
+    plugin.write_outputs(status, showing.out, request.inputs)
     status = replace(status, folder=showing.out)
-    with page(lambda: status, showing):
+    with page(lambda: status, showing, served=request, listed=Request(root_map=root_map)):
         conclude(status, showing)
 
 
@@ -113,7 +97,8 @@ def watch(
             ended.put(status)
 
     with ExitStack() as cleanup, suppress(KeyboardInterrupt):
-        cleanup.enter_context(page(lambda: live.status, showing, lingers=lambda: False))
+        request = Request(files=files, layout=layout, root_map=root_map, fitting=fitting)
+        cleanup.enter_context(page(lambda: live.status, showing, lambda: False, request, request))
         if "://" not in showing.catalog and not Path(showing.catalog, "catalog.db").exists():
             say([f"There is no catalog in {showing.catalog} yet; waiting for the first scan."])
             while not Path(showing.catalog, "catalog.db").exists():

@@ -15,6 +15,7 @@ from beamline_analysis import data, formats, selection
 from beamline_analysis.data import FITS, AnalysisOptions, Box, InputError
 
 DEFAULT_ENERGIES = 16
+NO_GROUPS = "none"
 IN_MEMORY_BYTES = 1 << 30
 
 CatalogOption = Annotated[
@@ -31,7 +32,7 @@ RootMapOption = Annotated[
     list[str] | None, Option(metavar="OLD=NEW", help="Where a folder of detectors' files is here. Repeatable.")
 ]
 GroupOption = Annotated[
-    list[str] | None, Option(metavar="NAME=A+B", help="Count these references as one phase. Repeatable.")
+    list[str] | None, Option(metavar="NAME=A+B", help="Count these references as one phase, or `none`. Repeatable.")
 ]
 ShiftOption = Annotated[
     list[str] | None, Option(metavar="NAME=EV", help="Move one reference up by this much. Repeatable.")
@@ -70,6 +71,8 @@ class Choosing:
 def arranged(library: "data.Library", groups: list[str] | None, shifts: list[str] | None) -> "data.Library":
     """Return a library with what --group and --shift say."""
     named, each_ev = {}, {}
+    if groups == [NO_GROUPS]:
+        library, groups = replace(library, groups={}), None
     for text in groups or ():
         name, _, members = (part.strip() for part in text.partition("="))
         if not (name and members):
@@ -115,6 +118,9 @@ class Fitting:
 
     references: Annotated[
         list[Path] | None, Option(metavar="FILE|FOLDER", help="Reference spectra. Repeatable. Without any, NNMA alone.")
+    ] = None
+    add: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="More references, beside those or the run's. Repeatable.")
     ] = None
     pick: PickOption = None
     columns: ColumnsOption = None
@@ -171,16 +177,18 @@ class Fitting:
 
     def library(self, stored: "data.Library | None" = None) -> "data.Library | None":
         """Read the references, or else take the `stored` ones."""
+        added = formats.read_library(*self.add) if self.add else None
         if self.references:
-            read = formats.read_library(*self.references, names=self.pick or None, columns=self.columns or ())
-            return _made_of(arranged(read, self.group, self.shift), self.material)
-        if self.columns:
+            names = [name for name in self.pick or () if not (added and name in added.names)]
+            stored = formats.read_library(*self.references, names=names or None, columns=self.columns or ())
+        elif self.columns:
             raise InputError("--columns describes files of references, but there are none; give --references")
-        if stored is None and (
+        library = stored.joined(added) if stored and added else stored or added
+        if library is None and (
             given := [name for name in ("pick", "group", "shift", "material") if getattr(self, name)]
         ):
             raise InputError(f"--{given[0]} names references, but there are none; give --references")
-        picked = stored.pick(self.pick) if stored and self.pick else stored
+        picked = library.pick(self.pick) if library and self.pick else library
         return picked and _made_of(arranged(picked, self.group, self.shift), self.material)
 
     def options(self, stored: AnalysisOptions | None = None) -> AnalysisOptions:
@@ -202,7 +210,7 @@ class Fitting:
 
     @property
     def files(self) -> list[Path]:
-        return [*(self.references or ()), *filter(None, [self.i0])]
+        return [*(self.references or ()), *(self.add or ()), *filter(None, [self.i0])]
 
 
 @dataclass(frozen=True, kw_only=True)

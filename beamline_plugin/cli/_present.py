@@ -14,6 +14,7 @@ from beamline_analysis import components, data, formats
 from beamline_analysis.data import BeamlineError, InputError
 
 from ._options import Showing
+from ._request import Request
 
 
 def say(lines: Iterable[str], prefix: str = "") -> None:
@@ -37,20 +38,29 @@ class StoppedError(BeamlineError):
 
 @contextmanager
 def page(
-    get_status: Callable[[], "plugin.Status"], showing: Showing, lingers: Callable[[], bool] = lambda: True
+    get_status: Callable[[], "plugin.Status"],
+    showing: Showing,
+    lingers: Callable[[], bool] = lambda: True,
+    served: Request | None = None,
+    listed: Request | None = None,
 ) -> Iterator[None]:
     """Serve the page, if it was asked for, while the block runs and then, if it `lingers`, until Ctrl-C.
 
-    It stays after a fault too, since whoever looks at it in the morning must learn of that.
+    It stays after a fault too, since whoever looks at it in the morning must learn of that. `served` and
+    `listed` are as for `Workbench`.
     """
     if showing.serve is None:
         yield
         return
     from ..views.page import serve
+    from .workbench import Workbench
 
     last: list[plugin.Status] = []
-    with serve(lambda: last[0] if last else get_status(), showing.serve, showing.host) as served:
-        say([f"Live page: {served.url}"])
+    with (
+        Workbench(showing.catalog, showing.out, served=served, listed=listed) as workbench,
+        serve(lambda: last[0] if last else get_status(), showing.serve, showing.host, workbench=workbench) as shown,
+    ):
+        say([f"Live page: {shown.url}", f"For those who should only look: {shown.look_url}"])
         try:
             yield
         except (BeamlineError, OSError) as error:
@@ -58,10 +68,10 @@ def page(
                 raise
             last.append(ended_by(error, get_status()))
             print(f"Error: {error}", file=sys.stderr, flush=True)
-            _linger(served.url)
+            _linger(shown.url)
             raise SystemExit(1) from error
         if lingers():
-            _linger(served.url)
+            _linger(shown.url)
 
 
 def _linger(url: str) -> None:

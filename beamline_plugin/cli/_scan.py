@@ -14,9 +14,10 @@ import beamline_plugin as plugin
 import beamline_sim
 from beamline_analysis.data import BeamlineError, InputError
 
-from ._options import Fitting, Showing
+from ._options import Fitting, Showing, StackFiles
 from ._planning import Planning, cost_lines, on_the_frames
 from ._present import StoppedError, check_out, conclude, ended_by, page, say
+from ._request import Request
 from ._sources import BeamlineChoice
 from ._stopping import Stopping
 
@@ -93,7 +94,8 @@ def scan(
         else:
             devices = beamline.detectors, beamline.mono
             plan = partial(plans.resume_stack, *devices, progress, live, setup=beamline.setup, md=md)
-        with page(lambda: live.status, showing, stopping.lingers):
+        again = Request(files=StackFiles(channel=None if source.replay else source.channel))  # The run has the rest.
+        with page(lambda: live.status, showing, stopping.lingers, again):
             try:
                 with show_progress(lambda: live.status):
                     _run(plan, catalog, live, stopping)

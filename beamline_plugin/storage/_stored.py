@@ -6,6 +6,7 @@ from typing import Any
 
 import beamline_analysis
 from beamline_analysis.data import AnalysisOptions, Array, Frame, InputError, Library
+from beamline_analysis.engine.store import FrameStore
 from beamline_plans import metadata as keys
 
 from ..documents import FileAccess, Settings, StackReader, Update
@@ -34,6 +35,7 @@ class StoredStack:
         self.uid: str = self._outer[-1].metadata["start"]["uid"]
         self.library, self.options, self.layout = settings.library, settings.options, settings.layout
         self.status = Status(uid=self.uid)
+        self._held: list[Frame] | None = None
 
     @property
     def start(self) -> dict[str, Any]:
@@ -44,6 +46,19 @@ class StoredStack:
     def started_at(self) -> float:
         """The Unix time at which it began."""
         return keys.started_at(self._outer[0].metadata["start"])
+
+    @property
+    def is_running(self) -> bool:
+        """Whether its latest run had no end when it was looked up."""
+        return not self._outer[-1].metadata.get("stop")
+
+    def hold(self) -> None:
+        """Read its frames now, and keep them for every later analysis."""
+        store = FrameStore()
+        for frame in self.frames():
+            store.add(frame)
+        store.spill.close()
+        self._held = [*store.frames(partial=True), *store.frames()]
 
     def documents(self) -> Iterator[Named]:
         """Yield the documents of its runs, with arrays that are read on demand."""
@@ -84,7 +99,7 @@ class StoredStack:
 
         `channels` are as for `LiveAnalysis`. Further arguments go to `beamline_analysis.analyze`.
         """
-        frames = (frame.with_channels(channels or {}) for frame in self.frames())
+        frames = (frame.with_channels(channels or {}) for frame in self._held or self.frames())
         snapshot = beamline_analysis.analyze(frames, library or self.library, options or self.options, **how)
         return replace(self.status, snapshot=snapshot, library=snapshot.library)
 
@@ -92,7 +107,7 @@ class StoredStack:
         """Return how far it came, for `resume_stack`. No image is read."""
         if (metadata := keys.StackMetadata.from_start(self.start)) is None:
             raise InputError(f"run {self.uid} was not taken by one of our plans, so it cannot be resumed")
-        if not self._outer[-1].metadata.get("stop"):  # The journal of a process that died gives its run one.
+        if self.is_running:  # The journal of a process that died gives its run one.
             raise InputError(
                 f"run {self.uid} is still running, so it cannot be resumed; stop it first or, if its process died on "
                 "another machine, run `beamline-plugin sync` there"

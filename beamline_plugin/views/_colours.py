@@ -1,7 +1,10 @@
 """Which phase has which colour."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from copy import deepcopy
 from functools import lru_cache
 
 # Okabe and Ito's colours, which readers with any common colour-vision deficiency can tell apart.
@@ -14,7 +17,7 @@ HEAT = ("#000004", "#51127C", "#B73779", "#FC8961", "#FCFDBF")
 VIRIDIS = ("#440154", "#3B528B", "#21918C", "#5EC962", "#FDE725")
 
 
-class _Wardrobe:
+class Wardrobe:
     """The colour that each of a library's phases last wore, from the longest unseen phase to the last seen."""
 
     def __init__(self, names: tuple[str, ...]) -> None:
@@ -31,8 +34,25 @@ class _Wardrobe:
         return {name: self._worn[name] for name in shown}
 
 
-_wardrobe = lru_cache(maxsize=64)(_Wardrobe)
+_wardrobe = lru_cache(maxsize=64)(Wardrobe)
 _lock = threading.Lock()
+_own: ContextVar[Wardrobe | None] = ContextVar("own colours", default=None)
+
+
+def own_colours(names: tuple[str, ...]) -> Wardrobe:
+    """Return a copy of a library's colours, for a viewer whose fits must not recolour what others see."""
+    with _lock:
+        return deepcopy(_wardrobe(names))
+
+
+@contextmanager
+def wearing(wardrobe: Wardrobe | None) -> Iterator[None]:
+    """Take colours from `own_colours` while the block runs, whichever references are on."""
+    before = _own.set(wardrobe)
+    try:
+        yield
+    finally:
+        _own.reset(before)
 
 
 def assign_colours(names: tuple[str, ...], ranked: Sequence[str]) -> dict[str, str]:
@@ -42,4 +62,4 @@ def assign_colours(names: tuple[str, ...], ranked: Sequence[str]) -> dict[str, s
     it in every view of this process. Only when all are spoken for is the colour of the longest unseen phase lent out.
     """
     with _lock:
-        return _wardrobe(names).dress(ranked[: len(PALETTE)])
+        return (_own.get() or _wardrobe(names)).dress(ranked[: len(PALETTE)])

@@ -1,6 +1,7 @@
 import http.client
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -66,7 +67,8 @@ def test_a_page_for_other_rooms_answers_to_any_name(monkeypatch):
         assert fetch(page, "/metadata", Host="hutch:5006", Origin="http://elsewhere.example")[0] == 403
 
 
-def test_a_new_row_renders_only_the_newest_image():
+def test_a_new_row_renders_only_the_newest_image(monkeypatch):
+    monkeypatch.setattr(content, "time", SimpleNamespace(time=lambda: 1.9e9))  # or a new second makes new words
     status = make_status(make_snapshot(n_frames=5), preview=np.ones((30, 40)))
     studio = content.Studio(lambda: status)
     first = studio.content()
@@ -141,6 +143,7 @@ def test_the_page_picks_zooms_keeps_names_as_text_and_waits_for_a_stalled_browse
 
         mouse.move(*tab.point(10.5 / 40, 10.5 / 30))
         mouse.down()
+        tab.page.wait_for_timeout(400)  # as a careful hand does
         mouse.move(*tab.point(29.5 / 40, 20.5 / 30), steps=3)
         mouse.up()
         tab.wait_for("#spectrum-title", "x 10\N{EN DASH}29, y 10\N{EN DASH}20")

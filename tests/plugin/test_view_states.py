@@ -11,6 +11,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import bluesky.plan_stubs as bps
+import numpy as np
 import pytest
 from bluesky.utils import RunEngineInterrupted
 from matplotlib.figure import Figure
@@ -26,6 +27,7 @@ from beamline_plugin.documents import StackReader
 from beamline_plugin.outputs import summarise
 from beamline_plugin.simulated import simulated_beamline
 from beamline_plugin.status import Condition, Halt, Status
+from beamline_plugin.views._scene import compose
 from beamline_plugin.views.figure import LiveFigure
 from beamline_plugin.views.page import serve
 from beamline_plugin.views.terminal import print_summary, show_progress
@@ -226,7 +228,7 @@ def test_a_scan_of_another_size_clears_the_pick(stage):
     stage.status = make_status(make_snapshot(shape=(50, 90)))
     tab.wait_for("#map-title", "90 \N{MULTIPLICATION SIGN} 50")
     assert "Mean spectrum" in tab.page.inner_text("#spectrum-title")
-    assert tab.model("map", "m.renderers[1].data_source.data.left.length") == 0
+    assert tab.model("outlines", "m.data.left.length") == 0
 
 
 def test_the_energies_are_stepped_through_and_a_spectrum_is_read_and_zoomed(stage):
@@ -256,6 +258,24 @@ def test_the_energies_are_stepped_through_and_a_spectrum_is_read_and_zoomed(stag
     assert tab.model("spectrum", "m.x_range.start") == pytest.approx(points[4][0], abs=0.5)
     page.mouse.dblclick(*on_screen(*points[5]))
     page.wait_for_function("Bokeh.documents[0].get_model_by_name('spectrum').x_range.start < 7100")
+
+
+def test_zooming_a_large_map_shows_each_of_its_pixels(stage):
+    snapshot = make_snapshot(shape=(30, 1500), n_frames=5)
+    stripes = np.arange(1500) % 2  # which the reduced map blends
+    weights = snapshot.lcf.thickness * np.array([1 - stripes, stripes], np.float32)[:, None]
+    lcf = replace(snapshot.lcf, weights=weights, dominant=np.where(snapshot.lcf.dominant < 0, -1, stripes))
+    tab, stage.status = stage.tab, make_status(snapshot := replace(snapshot, lcf=lcf))
+    tab.wait_for("#map-title", "1500 \N{MULTIPLICATION SIGN} 30")
+    tab.model("map", "m.x_range.setv({start: 600.5 / 1500, end: 699.5 / 1500})")
+    tab.page.wait_for_function("model('map-close-up').data.x[0] === 0.4 && model('map-close-up').data.dw[0] < 0.07")
+    shown = np.array(tab.model("map-close-up", "Array.from(m.data.image[0])"), np.uint32).view(np.uint8)
+    np.testing.assert_allclose(shown.reshape(30, 100, 4), compose(snapshot, 1500).picture[:, 600:700], atol=1)
+    assert tab.model("tile0-close-up", "Array.from(m.data.image[0].shape)") == [30, 100]
+    tab.page.mouse.click(*tab.point(0.5, 0.5))
+    tab.wait_for("#spectrum-title", "strongest: NNMA 1")
+    tab.page.mouse.dblclick(*tab.point(0.5, 0.5))
+    tab.page.wait_for_function("model('map-close-up').data.x.length === 0")
 
 
 def test_text_is_whole_at_every_size_and_a_phone_scrolls_and_shows_its_tap(stage):
@@ -310,8 +330,10 @@ def test_the_page_notices_a_link_that_is_cut_silently(stage):
 @pytest.mark.parametrize(("number", "stays"), [(signal.SIGINT, True), (signal.SIGTERM, False)])
 def test_the_page_outlives_a_stopped_scan_unless_the_process_must_end(monkeypatch, number, stays):
     served, seen = [], []
-    page = SimpleNamespace(url="")
-    monkeypatch.setattr("beamline_plugin.views.page.serve", lambda get, *_: served.append(get) or nullcontext(page))
+    page = SimpleNamespace(url="", look_url="")
+    monkeypatch.setattr(
+        "beamline_plugin.views.page.serve", lambda get, *_, **__: served.append(get) or nullcontext(page)
+    )
     monkeypatch.setattr(_present, "_linger", lambda url: seen.append(served[0]().condition()))
     stopping = Stopping()
     with stopping.running(SimpleNamespace(), str):
@@ -327,12 +349,12 @@ def test_a_watcher_serves_before_there_is_a_catalog(cli, monkeypatch):
     said = []
 
     def look(lines):
-        with urllib.request.urlopen(said[0].removeprefix("Live page: ") + "metadata") as reply:
+        with urllib.request.urlopen(said[1].rpartition(" ")[2] + "metadata") as reply:
             said.extend([*lines, reply.status])
         raise KeyboardInterrupt
 
     monkeypatch.setattr(_present, "say", said.extend)
     monkeypatch.setattr(_analyze, "say", look)
     cli("watch", "--serve", 0)
-    assert "no catalog" in said[1]
-    assert said[2] == 200
+    assert "no catalog" in said[2]
+    assert said[3] == 200

@@ -82,3 +82,20 @@ class Tab:
         """Return where a point of the large map's unit square is on the screen."""
         box = self.page.locator("#map .frame").bounding_box()
         return box["x"] + x * box["width"], box["y"] + (1 - y) * box["height"]
+
+    def drag(self, box, shape):
+        """Drag over these rows and columns of the large map."""
+        rows, columns = box
+        self.page.mouse.move(*self.point((columns.start + 0.5) / shape[1], (rows.start + 0.5) / shape[0]))
+        self.page.mouse.down()
+        self.page.mouse.move(*self.point((columns.stop - 0.5) / shape[1], (rows.stop - 0.5) / shape[0]), steps=2)
+        self.page.mouse.up()
+
+    def open(self, tab):
+        """Open a panel, and wait for the maps to take their new places."""
+        self.page.click(f"nav [data-tab={tab}]")
+        self.wait_for("body", "")
+
+    def type(self, selector, text):
+        self.page.fill(selector, text)
+        self.page.keyboard.press("Enter")

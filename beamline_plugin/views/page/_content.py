@@ -13,8 +13,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ...status import Status
 from .. import captions
-from .._charts import Chart, component_chart, reference_chart
-from .._colours import PALETTE
+from .._charts import Chart, component_chart, mean_chart, reference_chart
+from .._colours import PALETTE, Wardrobe, wearing
 from .._scene import Scene, Tile, compose, newest_tile, preview_scene
 from ..courses import series_chart
 from ..headline import headline, notes
@@ -27,6 +27,7 @@ MAX_TILES = 2 * len(PALETTE) + 6
 TEMPLATES = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined)
 TEMPLATES.globals["captions"] = captions
 FRAGMENTS: Any = TEMPLATES.get_template("fragments.html").module
+WORK: Any = TEMPLATES.get_template("work.html").module
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,25 +39,27 @@ class Content:
     tiles: tuple[Tile, ...]
     references: Chart
     components: Chart | None
+    mean: Chart | None
     html: dict[str, str]
     faults: tuple[str, ...] = ()
     title: str = ""
     series: Chart | None = None
+    warnings: tuple[str, ...] = ()
 
 
 class Studio:
     """Renders the newest status when a browser asks for it, and so nothing while nobody watches."""
 
-    def __init__(self, get_status: Callable[[], Status]) -> None:
-        self._get_status = get_status
+    def __init__(self, get_status: Callable[[], Status], colours: Wardrobe | None = None) -> None:
+        self.get_status, self._colours = get_status, colours
         self._made: dict[str, tuple[tuple[object, ...], Any]] = {}
         self._second = 0
         self._lock = threading.Lock()  # Bokeh runs sessions side by side.
 
     def content(self) -> Content:
         """Return the page as of this second. It is new every second, which tells a browser that the link holds."""
-        with self._lock:
-            status = self._get_status()
+        with self._lock, wearing(self._colours):
+            status = self.get_status()
             if (second := int(time.time())) != self._second:
                 self._second = second
             pictures = self._once("pictures", lambda: self._try(status), status)
@@ -89,6 +92,9 @@ class Studio:
         references = self._once("references", lambda: reference_chart(status), snapshot, *energies)
         components = self._once("components", lambda: component_chart(snapshot), snapshot)
         series = self._once("series", lambda: series_chart(status.series), status.series)
+        # Without references, the first chart is the mean spectrum.
+        has_mean = snapshot and snapshot.library and len(snapshot.images)
+        mean = self._once("mean", lambda: mean_chart(snapshot) if snapshot and has_mean else None, snapshot)
         shown = scene or preview_scene(status)
         html = {
             "layout": FRAGMENTS.layout(shown, len(tiles), _columns(len(tiles), scene.field.aspect) if scene else 1),
@@ -100,19 +106,20 @@ class Studio:
         }
         for index in range(MAX_TILES):
             html[f"tile-{index}"] = FRAGMENTS.tile(tiles[index]) if index < len(tiles) else ""
-        return Content(status, shown, tiles, references, components, html, series=series)
+        return Content(status, shown, tiles, references, components, mean, html, series=series)
 
 
 def _with_news(content: Content, status: Status) -> Content:
     """Add the words that change with the time."""
     news = headline(status, time.time())
+    warnings = (*news.warnings, *content.faults)
     html = {
         "header": FRAGMENTS.header(status, news),
-        "warnings": FRAGMENTS.warnings((*news.warnings, *content.faults)),
+        "warnings": WORK.warnings(warnings, {}),
         "footer": FRAGMENTS.footer(status, notes(status)),
     }
     title = f"{captions.title(status)}: {news.condition.replace('-', ' ')}"
-    return replace(content, html={**content.html, **html}, title=title)
+    return replace(content, html={**content.html, **html}, title=title, warnings=warnings)
 
 
 def _columns(n_tiles: int, aspect: float) -> int:

@@ -1,6 +1,8 @@
 """The page's Bokeh plots. They hold no text of the user's, which Bokeh would read as TeX between dollar signs."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,8 +12,12 @@ from bokeh.models.glyphs import Patches  # To mypy, `models.Patches` is an alias
 from beamline_analysis.data import Array
 
 from .._charts import Chart, Curve
+from .._images import Detail, Field
+from ._regions import colour_of
+from .work import Box
 
 _TEXT, _MUTED, _FAINT, _PANEL = "#E8EBF0", "#98A2B3", "#414A5A", "#171B23"
+_HATCH = np.array([[0x3C, 0x44, 0x52, 255]] * 2 + [[0x69, 0x73, 0x86, 255]], np.uint8)
 _SHORT_NUMBER = "const x = +tick.toPrecision(4); return x && Math.abs(x) < 0.001 ? x.toExponential() : `${x}`"
 _BARE: dict[str, Any] = {
     "sizing_mode": "stretch_both",
@@ -23,30 +29,90 @@ _BARE: dict[str, Any] = {
 }
 
 
+class Outlines:
+    """The pick and the numbered regions, as every map draws them."""
+
+    def __init__(self) -> None:
+        self.source = models.ColumnDataSource(name="outlines")
+        self._shown: object = None
+        self.show(None, None, ())
+
+    def show(self, field: Field | None, pick: Box | None, regions: Sequence[Box]) -> None:
+        if (field, pick, regions) == self._shown:
+            return
+        self._shown = field, pick, regions
+        boxes = [(pick, "white", "")] if pick else []
+        boxes += [(box, colour_of(index), str(index + 1)) for index, box in enumerate(regions)]
+        rows = [(*_edges(box, field), *look) for box, *look in boxes] if field else []
+        self.source.data = _table(("left", "right", "bottom", "top", "colour", "text"), rows)
+
+
+@dataclass(frozen=True, eq=False)
+class CloseUp:
+    """A part of a map with more of its pixels, and its left, right, bottom and top in the unit square."""
+
+    picture: Array
+    edges: tuple[float, float, float, float]
+
+
+def details(maps: Sequence[Detail | None], field: Field | None, view: Box | None) -> dict[Detail | None, CloseUp]:
+    """Return the part in `view` of each map that has more to show there than its reduced picture does."""
+    if field is None or view is None:
+        return {}
+    close_ups: dict[Detail | None, CloseUp] = {}
+    for detail in filter(None, maps):
+        if detail.shape == field.shape and detail.is_finer(view):
+            picture = detail.paint(view)
+            # The reduced map lies below, and must not show through what is masked.
+            rows, columns = np.nonzero(picture[..., 3] == 0)
+            picture[rows, columns] = _HATCH[(rows - columns) % len(_HATCH)]
+            close_ups[detail] = CloseUp(picture, _edges(view, field))
+    return close_ups
+
+
+def _edges(box: Box, field: Field) -> tuple[float, float, float, float]:
+    (rows, columns), (height, width) = box, field.shape
+    return columns.start / width, columns.stop / width, rows.start / height, rows.stop / height
+
+
 class MapPanel:
     """A picture over the unit square. Panels that share their ranges zoom together; a drag pans all but the `large`."""
 
-    def __init__(
-        self, name: str, ranges: Sequence[models.Range1d], outline: models.ColumnDataSource, large: bool = False
-    ) -> None:
+    def __init__(self, name: str, ranges: Sequence[models.Range1d], outlines: Outlines, large: bool = False) -> None:
         self.plot = models.Plot(name=name, x_range=ranges[0], y_range=ranges[1], min_border=0, **_BARE)
         self._source = models.ColumnDataSource({"image": []})
+        self._closer = models.ColumnDataSource(_close_up_columns(None), name=f"{name}-close-up")
         self._picture: Array | None = None
+        self._close_up: CloseUp | None = None
         self.plot.add_glyph(self._source, models.ImageRGBA(image="image", x=0, y=0, dw=1, dh=1))
-        for colour, width in (("black", 4), ("white", 2)):
-            box = models.Quad(fill_color=None, line_color=colour, line_width=width)
-            self.plot.add_glyph(outline, box)
+        self.plot.add_glyph(self._closer, models.ImageRGBA(image="image", x="x", y="y", dw="dw", dh="dh"))
+        for colour, width in (("black", 4), ("colour", 2)):
+            self.plot.add_glyph(outlines.source, models.Quad(fill_color=None, line_color=colour, line_width=width))
+        if large:
+            look: dict[str, Any] = {"text_font_size": "13px", "text_baseline": "top", "background_fill_color": "black"}
+            number = models.Text(x="left", y="top", x_offset=3, y_offset=3, text_color="colour", **look)
+            self.plot.add_glyph(outlines.source, number)
         # A box tool needs something to select; the server reads only the box.
         nothing = self.plot.add_glyph(models.ColumnDataSource({"x": [], "y": []}), models.Scatter())
         drag = models.BoxSelectTool(renderers=[nothing]) if large else models.PanTool()
         zoom = models.WheelZoomTool(maintain_focus=False)
         self.plot.toolbar = models.Toolbar(tools=[drag, zoom], active_drag=drag, active_scroll=zoom)
 
-    def show(self, picture: Array | None) -> None:
-        """Send a picture, unless the browser has it already."""
+    def show(self, picture: Array | None, close_up: CloseUp | None) -> None:
+        """Send a picture and a finer part of it, unless the browser has them already."""
         if picture is not self._picture:
             self._picture = picture
             self._source.data = {"image": [] if picture is None else [picture.view(np.uint32)[..., 0]]}
+        if close_up is not self._close_up:
+            self._close_up, self._closer.data = close_up, _close_up_columns(close_up)
+
+
+def _close_up_columns(close_up: CloseUp | None) -> dict[str, Any]:
+    rows = []
+    if close_up:
+        left, right, bottom, top = close_up.edges
+        rows.append((close_up.picture.view(np.uint32)[..., 0], left, bottom, right - left, top - bottom))
+    return _table(("image", "x", "y", "dw", "dh"), rows)
 
 
 class ChartPanel:
@@ -153,11 +219,15 @@ def _columns(chart: Chart) -> dict[str, dict[str, Any]]:
         if kind == "current" or len(energies) < 40:
             lines += [([energy] * 2, [foot, high], _TEXT if kind == "current" else "#2A313D", 1) for energy in energies]
     dots.sort(key=lambda dot: dot[2] == "triangle")  # The current energy stays on top of its neighbours.
+    unit = "".join(f" {found}" for found in re.findall(r"\((\w+)\)", chart.x_label))
     for curve in chart.curves:
         colour, size = curve.colour or _TEXT, 4.5 if len(curve.values) < 40 else 2
         if curve.style == "dots":
             points = zip(curve.energy_ev.tolist(), curve.values.tolist(), strict=True)
-            dots += [(x, y, "circle", size, colour, colour, f"{x:.2f} eV: {y - curve.zero:.4g}") for x, y in points]
+            of = f" ({curve.name})" if curve.name else ""
+            dots += [
+                (x, y, "circle", size, colour, colour, f"{x:.2f}{unit}: {y - curve.zero:.4g}{of}") for x, y in points
+            ]
         else:
             lines.append((curve.energy_ev, curve.values, *_stroke(curve)))
     labels = [(*curve.label_at, curve.label) for curve in chart.curves if curve.label]

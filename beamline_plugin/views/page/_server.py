@@ -3,13 +3,14 @@
 import asyncio
 import ipaddress
 import logging
+import secrets
 import socket
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakSet, WeakValueDictionary
 
 from bokeh.document import Document
 from bokeh.resources import Resources
@@ -26,13 +27,18 @@ from beamline_analysis.data import InputError
 
 from ...status import Status
 from ._content import Studio
+from ._downloads import DownloadHandler, Offers
 from ._session import Session
+from ._workspace import Workspace
+from .work import Bench
 
 # A browser that closes during an update is no news to the person who runs the scan.
 logging.getLogger("bokeh.server.views.ws").addFilter(lambda record: "connection was closed" not in str(record.msg))
 
 
-def serve(get_status: Callable[[], Status], port: int, host: str = "127.0.0.1") -> "LivePage":
+def serve(
+    get_status: Callable[[], Status], port: int, host: str = "127.0.0.1", *, workbench: Bench | None = None
+) -> "LivePage":
     """Serve the live page in the background until it is closed.
 
     Parameters
@@ -43,6 +49,8 @@ def serve(get_status: Callable[[], Status], port: int, host: str = "127.0.0.1") 
         0 picks a free one.
     host : str
         The address to listen on. With any but a loopback address, whoever can reach it can see the page.
+    workbench : Workbench, optional
+        With one, the page's `url` holds a token, and whoever has that can work in the page.
     """
     if not 0 <= port <= 65535:
         raise InputError(f"port is {port}; give a number from 1 to 65535, or 0 for any free port")
@@ -55,16 +63,23 @@ def serve(get_status: Callable[[], Status], port: int, host: str = "127.0.0.1") 
         raise InputError(
             f"cannot serve on {host} port {port} ({reason}); give an address of this machine and a free port, or port 0"
         ) from error
-    return LivePage(get_status, listener, host)
+    return LivePage(get_status, listener, host, workbench)
 
 
 class LivePage(AbstractContextManager["LivePage"]):
-    """A page that `serve` started, at `url`. As a context manager, it closes on exit."""
+    """A page that `serve` started, at `url`. As a context manager, it closes on exit.
 
-    def __init__(self, get_status: Callable[[], Status], listener: socket.socket, host: str) -> None:
+    Its `look_url` lacks the token, and so is the address to give to those who should only look.
+    """
+
+    def __init__(
+        self, get_status: Callable[[], Status], listener: socket.socket, host: str, workbench: Bench | None
+    ) -> None:
         address, port = listener.getsockname()[:2]
         name = socket.gethostname() if ipaddress.ip_address(address).is_unspecified else host
-        self.url = f"http://[{name}]:{port}/" if ":" in name else f"http://{name}:{port}/"
+        self.look_url = f"http://[{name}]:{port}/" if ":" in name else f"http://{name}:{port}/"
+        self._workbench, self._token = workbench, secrets.token_hex(24)
+        self.url = f"{self.look_url}?token={self._token}" if workbench else self.look_url
         self._stop: Future[None] = Future()
         ready: Future[None] = Future()
         work = self._run(Studio(get_status), listener, host if _is_loopback(address) else None, ready)
@@ -81,10 +96,22 @@ class LivePage(AbstractContextManager["LivePage"]):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _is_token(self, given: str) -> bool:
+        return secrets.compare_digest(given.encode(), self._token.encode())
+
     async def _run(self, studio: Studio, listener: socket.socket, local: str | None, ready: Future[None]) -> None:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(2, "beamline-page-session"))
         readers = ThreadPoolExecutor(2, "beamline-page-reader")
-        application = _Application(lambda document: Session(document, studio, readers), local)
+        offers: Offers = WeakValueDictionary()
+
+        def start_session(document: Document) -> None:
+            context: Any = document.session_context
+            token = context.request.arguments.get("token", [b""])[0].decode(errors="replace")
+            bench = self._workbench if self._is_token(token) else None
+            Session(document, studio, readers, Workspace(bench, studio, readers, offers) if bench else None)
+
+        downloads = r"/download/(\w+)", DownloadHandler, {"offers": offers, "is_token": self._is_token}
+        application = _Application(start_session, local, downloads)
         http = _Server(application)
         listener.setblocking(False)
         http.add_socket(listener)
@@ -109,10 +136,11 @@ def _is_loopback(name: str) -> bool:
 class _Application(BokehTornado):
     """Answers under any port, as through an SSH tunnel, but never on behalf of another site open in the browser."""
 
-    def __init__(self, start_session: Callable[[Document], Any], local_name: str | None) -> None:
+    def __init__(self, start_session: Callable[[Document], Any], local_name: str | None, route: Any) -> None:
         super().__init__(
             start_session,
             extra_websocket_origins=["*"],  # Bokeh wants them listed beforehand; find_handler checks them instead.
+            extra_patterns=[route],
             secret_key=generate_secret_key().encode(),
             sign_sessions=True,
             include_headers=[],
