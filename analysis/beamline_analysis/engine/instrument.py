@@ -16,6 +16,7 @@ from .pools import Pools, Sorting, cost_of_directions, pool_whitener, separate, 
 from .subset import PixelSubset, subset_pixels
 
 MOST_SATURATED = 0.9  # the share of the way to saturation that the strongest pool may have come
+_MOST_STRAY = 0.2  # no working microscope has more, so a bend that needs more is the specimen's own
 _SHORT_SCAN, _GROWN = 24, 1.2  # frames, and the factor by which a longer scan must grow
 _TRIALS = 13
 _THICKER = 2.0
@@ -112,7 +113,8 @@ def _find(
         best = costs.argmin()
         fall, quiet = np.max(power[0] / power[best].clip(size)), power[best] < 2 * _REAL * size
         if fall > _REAL or (each[0] - each[best]) @ quiet > _DEMANDED:
-            found = replace(none, response=saturated(round(_least(shares, costs), 3)))
+            response = saturated(round(_least(shares, costs), 3))
+            found = replace(none, response=response) if response.stray <= _MOST_STRAY else none
     if rows is not None and frames.sum() >= _FEWEST_FRAMES:
         gain = _row_gain(usable, rows[pixels], noise_scale, pools, sorting, found.additive)
         if gain is not None:
