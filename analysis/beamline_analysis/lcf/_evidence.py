@@ -32,7 +32,6 @@ _MAX_VARIATIONS = 4
 _MAX_MODES = 20  # more would count the same smooth error many times over
 _OWN_ERROR = 0.15  # of the priors' errors, which each pool has to itself
 _MAX_UNKNOWN = 6
-_STEEP = 3.0  # the sloping background is this large, so that a reference's error is nothing beside it
 _SPREAD = 0.3  # the prior standard deviation of a phase's share
 _MOST_NEGATIVE = 0.05  # the share below zero that an error in the references can explain
 
@@ -153,7 +152,8 @@ class Evidence:
         self.n_references = self.slope = len(references.sizes)
         foreign = self._extreme_pools()
         unknown = pools.spectra[:, foreign].T / thickness[foreign, None]
-        self.extras: Floats = np.vstack([_STEEP * references.ramp(pools.energy_ev), unknown])
+        # The slope may be off as a reference may, since no real background is straight.
+        self.extras: Floats = np.vstack([references.ramp(pools.energy_ev), unknown])
         self.n_candidates = self.n_references + len(self.extras)
         self._extras = np.vstack([self.extras @ self.project.T, np.zeros(len(values))])
         self._prices = self._price(foreign, near_ev)

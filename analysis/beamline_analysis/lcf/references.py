@@ -20,7 +20,7 @@ _FLOOR = 0.1  # of the mean square, added to the spectrum's: errors do not vanis
 
 
 class References:
-    """A library on a fine grid, with each spectrum scaled to a mean square of one.
+    """A library on a fine grid, with each spectrum less its pre-edge level and scaled to a mean square of one.
 
     Attributes
     ----------
@@ -41,6 +41,8 @@ class References:
         self._grid_ev = np.linspace(low, high, min(int(_FINE * (high - low) / self.step_ev) + 2, _MAX_POINTS))
         self._pitch_ev = float(self._grid_ev[1] - self._grid_ev[0])
         spectra = library.sample(self._grid_ev)
+        # What a reference absorbs below the edge is its own matrix, which the specimen need not share.
+        spectra = spectra - np.median(spectra[:, self._grid_ev <= max(edge.onset_ev, low)], axis=1, keepdims=True)
         self._near = (self._grid_ev > edge.onset_ev - 10 * self.step_ev) & (
             self._grid_ev < edge.middle_ev + edge.width_ev
         )
