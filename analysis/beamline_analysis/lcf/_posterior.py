@@ -10,12 +10,11 @@ from ._evidence import TEMPER, Evidence, Hypothesis, Verdict, inverse
 from .model import Findings
 
 _MAX_RIVALS, _DRAWS = 48, 192
-_LEAST_SCALE = 0.5  # of the priors' errors, for error bars: what shifts a share is just what the misfit cannot show
+_LEAST_SCALE = 0.5  # of the priors' errors, for upper limits: what hides a phase is just what the misfit cannot show
 _LEAST_SHARE = 1e-4
 # The shares of material that phases must be expected to trade to be one group:
 _RIVAL = 0.03  # of a present phase's, to an absent reference
-_UNNAMED = 0.1  # unless all the rivals that are then left without the name take no more than this
-_ALIKE = 0.15  # of two present phases' together
+_MISPLACED = 0.1  # the most that may go to references left without the name, or between two present phases
 _SETTLES = 0.65  # of all that one of the two trades
 _IN_DOUBT = 0.25  # of either one's, counting only what other sets of references would take from it
 
@@ -58,7 +57,7 @@ def describe(
         """Turn (draw, member, pool) weights into (draw, phase, pool) ones, in units of the references."""
         return np.asarray((place[rows, None] == np.arange(n_phases)).mT @ (weights / units[rows, None]))
 
-    verdict, which, drawn = _draw(evidence, hypotheses, chance, max(scale, _LEAST_SCALE))
+    verdict, which, drawn = _draw(evidence, hypotheses, chance, scale)
     found, drawn = by_phase(np.array([members]), weights[None])[0], by_phase(verdict.rows[which], drawn)
     drawn_chance, tuning_error = (chance / np.bincount(which))[which], verdict.tuning_error[:, 0]
     present = np.isin(np.arange(n_phases), place[members])
@@ -206,7 +205,7 @@ def _name_rivals(lost: Floats, can_join: Mask, is_free: Mask, group: Ints) -> In
         own = np.where(offered.argmax(axis=0) == source, offered[source], 0)
         order = np.argsort(-own, kind="stable")
         left_out = np.cumsum(own[order][::-1])[::-1]
-        group[order[(left_out > _UNNAMED) & (own[order] > _RIVAL)]] = source
+        group[order[(left_out > _MISPLACED) & (own[order] > _RIVAL)]] = source
     return group
 
 
@@ -234,7 +233,7 @@ def _group(amounts: Floats, traded: Floats, swapped: Floats, present: Mask, give
 
 def _confusion(held: Floats, trade: Floats, swap: Floats) -> Floats:
     """Return how far each pair of groups is from being told apart. Above one, they are one phase."""
-    confusion = np.maximum((trade + trade.T) / (_ALIKE * np.add.outer(held, held)), swap / (_IN_DOUBT * held[:, None]))
+    confusion = np.maximum((trade + trade.T) / (_MISPLACED * np.add.outer(held, held)), swap / (_IN_DOUBT * held[:, None]))
     # A phase that looks like a mixture of several others is in doubt, but joining it to one of them settles nothing.
     mutual = trade + trade.T - 2 * np.diag(trade.diagonal())
     settles = mutual > _SETTLES * np.minimum.outer(*2 * [mutual.sum(axis=1)])
