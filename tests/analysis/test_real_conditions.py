@@ -93,6 +93,17 @@ def test_six_energies_map_a_measured_stxm_stack_as_all_do(data):
         assert blank < 15
 
 
+def test_part_of_a_measured_field_keeps_its_phases_whatever_level_the_references_stand_on(data):
+    folder = data / "fe-l-stxm"
+    stack, library = read_stack(folder / "71214078.hdr"), read_library(folder / "reduced.t", folder / "oxidized.t")
+    raised = replace(library, spectra=library.spectra + np.array([[1.5], [0.4]]))
+    options = replace(OPTIONS, signal="transmission", crop=np.s_[10:100, 20:120])
+    by_pixel = short(stack, library, options=replace(options, fit="nnls")).lcf.composition["reduced"]
+    assert short(stack, raised, options=options).lcf.composition["reduced"].share == pytest.approx(
+        by_pixel.share, abs=0.1
+    )
+
+
 def test_a_matrix_whose_absorption_falls_with_energy_is_no_phase():
     matrix = np.linspace(0, 6, 70) * (toy.ENERGY_EV[:, None, None] / 7090) ** -2.7
     truth = toy.weights()

@@ -233,11 +233,15 @@ def _group(amounts: Floats, traded: Floats, swapped: Floats, present: Mask, give
 
 def _confusion(held: Floats, trade: Floats, swap: Floats) -> Floats:
     """Return how far each pair of groups is from being told apart. Above one, they are one phase."""
-    confusion = np.maximum((trade + trade.T) / (_MISPLACED * np.add.outer(held, held)), swap / (_IN_DOUBT * held[:, None]))
+    confusion = np.maximum(
+        (trade + trade.T) / (_MISPLACED * np.add.outer(held, held)), swap / (_IN_DOUBT * held[:, None])
+    )
     # A phase that looks like a mixture of several others is in doubt, but joining it to one of them settles nothing.
     mutual = trade + trade.T - 2 * np.diag(trade.diagonal())
     settles = mutual > _SETTLES * np.minimum.outer(*2 * [mutual.sum(axis=1)])
-    return np.where(settles, np.maximum(confusion, confusion.T), 0)
+    # Unless it is smaller than its own doubt.
+    settles |= (mutual == mutual.max(axis=1, keepdims=True)) & (mutual.sum(axis=1) > _SETTLES * held)[:, None]
+    return np.where(settles | settles.T, np.maximum(confusion, confusion.T), 0)
 
 
 def _hidden(evidence: Evidence, best: Hypothesis, scale: float, units: Floats, n_phases: int) -> Floats:
