@@ -18,6 +18,7 @@ from beamline_analysis import formats
 from beamline_plans import energy_stack
 from beamline_plugin import LiveAnalysis, Workbench
 from beamline_plugin.simulated import simulated_beamline
+from beamline_plugin.views._colours import own_colours, wearing
 from beamline_plugin.views._scene import compose
 from beamline_plugin.views.page import serve
 from beamline_sim import SimBeamline, Specimen
@@ -129,7 +130,8 @@ def test_from_a_drawn_region_to_a_refit_a_download_and_the_same_arrays_by_comman
     assert share == pytest.approx(truth[4].sum() / truth.sum(), abs=0.04)
     assert "my ferric" in page.inner_text("#legend")
     shown = np.array(tab.model("map", "Array.from(m.renderers[0].data_source.data.image[0])"), np.uint32)
-    np.testing.assert_array_equal(shown.view(np.uint8).reshape(-1, 4), compose(result, 700).picture.reshape(-1, 4))
+    with wearing(own_colours(hutch.library.names)):  # In the page, a phase keeps its colour as others come and go.
+        np.testing.assert_array_equal(shown.view(np.uint8), compose(result).picture.ravel())
     table, figure = download(tab, "Table", tmp_path), download(tab, "Figure", tmp_path)
     assert [row["area_px"] for row in csv.DictReader(table.read_text("utf-8-sig").splitlines())] == ["42", "49"]
     assert figure.read_bytes().startswith(b"%PDF")

@@ -86,6 +86,10 @@ class Desk:
         return {member: name for name, members in groups.items() for member in members} | dict(self.changes.groups)
 
     @property
+    def _stack(self) -> Subject:
+        return self._subject or _subject_of(self._get_live())
+
+    @property
     def _is_settled(self) -> bool:
         lacks_version = self._needs_version and self.version is None and self._get_live().snapshot is not None
         return self._shown == (self._subject, self.changes) and not lacks_version
@@ -220,7 +224,7 @@ class Desk:
         if self._subject != self._shown[0] and self._subject is not None and self._subject.is_listed:
             raise InputError("another run is being opened; change it when it is on screen")
         self._snapshot()
-        self._subject = self._subject or _subject_of(self._get_live())  # It stays when the next scan begins.
+        self._subject = self._stack  # It stays when the next scan begins.
         self.changes = replace(self.changes, **parts)
 
     def _snapshot(self) -> Snapshot:
@@ -238,13 +242,13 @@ class Desk:
         self._save(phase.replace("unknown", "found phase"), regions, int(found[0]))
 
     def _save(self, name: str, regions: Regions, index: int) -> None:
-        snapshot, subject = self._snapshot(), self._subject
+        snapshot, subject = self._snapshot(), self._stack
         if self.offered and name in self.offered.names:
             raise InputError(f"there is a reference named {name!r} already; give another name")
 
         def use(future: Future[Path]) -> None:
             self.news = f"Saved as {future.result()}"
-            if self._subject == subject:
+            if self._stack == subject:
                 self._change(saved=(*self.changes.saved, future.result()))
 
         saving = self._readers.submit(lambda: self._bench.save_reference(name, *as_reference(snapshot, regions, index)))

@@ -57,7 +57,8 @@ class DrawnRegions:
 
     def resize(self, index: int, request: Mapping[str, Any], shape: tuple[int, int]) -> None:
         """Move one side of a box to a pixel, which is then inside it."""
-        axis, size = (axis := "yx".index(request["axis"])), shape[axis]
+        axis = "yx".index(request["axis"])
+        size = shape[axis]
         ends = [self.boxes[index][axis].start, self.boxes[index][axis].stop - 1]
         if not ((text := str(request["value"]).strip()).isdecimal() and int(text) < size):
             raise InputError(f"{request['axis']} is {text[:20]!r}; give a pixel from 0 to {size - 1}")
