@@ -3,7 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from beamline_analysis import Analysis, AnalysisOptions, Library, Stack, analyze
+from beamline_analysis import Analysis, AnalysisOptions, InputError, Library, Stack, analyze
+from beamline_analysis.data.priors import Priors
+from beamline_analysis.engine.subset import PixelSubset
 from beamline_analysis.selection.adaptive import next_energy
 from support import toy
 from support.twins import iron_twin, sixteen_ev
@@ -121,3 +123,46 @@ def test_an_energy_offset_is_found(offset_ev):
     snapshot = analyze(replace(stack, energy_ev=stack.energy_ev + offset_ev), library, OPTIONS)
     assert snapshot.lcf.offset_ev == pytest.approx(offset_ev - 0.3, abs=0.15)  # the twin is itself 0.3 eV off
     assert codes(snapshot) == ["offset"]
+
+
+@pytest.mark.parametrize(("counts", "even"), [(0.2, True), (1, True), (0.2, False), (1, False), (2, False)])
+def test_sparse_counts_are_no_saturation(counts, even):
+    truth = np.array([0, 0, 0.7, 0, 0.3])[:, None, None] * np.ones((48, 70)) if even else None
+    options = replace(OPTIONS, align=False, edge_maps=False)
+    assert not analyze(toy.fluorescence(truth, counts=counts), None, options).instrument.response
+
+
+def test_a_field_without_the_element_has_no_composition():
+    assert analyze(toy.fluorescence(np.zeros((5, 20, 20))), LIBRARY, OPTIONS).lcf.composition == {}
+
+
+def test_an_unknown_phase_does_not_take_the_name_of_a_reference():
+    library = Library(("unknown 1", "ferric"), LIBRARY.energy_ev, LIBRARY.spectra[[2, 4]])
+    snapshot = analyze(toy.fluorescence(toy.weights((24, 30))), library, OPTIONS)
+    assert set(snapshot.lcf.composition) == {"unknown 1", "ferric", "unknown 2"}
+
+
+def test_unknown_phases_in_one_group_are_told_of_once():
+    snapshot = analyze(toy.fluorescence(toy.weights((24, 30))), LIBRARY.pick(["ferrous"]), OPTIONS)
+    groups = [label for label in snapshot.lcf.composition if "unknown" in label]
+    assert [caveat.code for caveat in snapshot.caveats].count("missing-phase") == len(groups) > 0
+
+
+def test_a_flat_reference_is_only_a_background():
+    library = Library((*LIBRARY.names, "flat"), LIBRARY.energy_ev, [*LIBRARY.spectra, np.ones(len(toy.GRID_EV))])
+    snapshot = analyze(toy.fluorescence(toy.weights((24, 30))), library, AnalysisOptions(components=0))
+    assert set(snapshot.lcf.composition) == {"metal", "ferrous", "ferric"}
+
+
+def test_frames_after_a_jump_in_drift_are_learned_from():
+    values = np.ones((11, 100), np.float32)
+    values[6:, :32] = values[0, 40:] = np.nan
+    frames, pixels = PixelSubset(*[values] * 5).complete
+    assert frames.tolist() == [False] + [True] * 10
+    assert pixels.sum() == 68
+
+
+@pytest.mark.parametrize("prior", [{"phases": 0}, {"ripple": -1}, {"blur": np.nan}])
+def test_an_impossible_prior_is_refused(prior):
+    with pytest.raises(InputError, match=next(iter(prior))):
+        Priors(**prior)

@@ -74,6 +74,12 @@ def test_self_absorption_in_a_measured_stack_is_not_explained_by_minerals(data):
     assert snapshot.instrument.response.bend > 0
 
 
+@pytest.mark.parametrize("seed", [0, 1])
+def test_self_absorption_is_found_in_a_full_scan_that_is_not_registered(data, seed):
+    options = replace(FLUORESCENCE, align=False, seed=seed)
+    assert analyze(read_stack(data / "fe-k-thick/DS4.hdf5"), None, options).instrument.response.bend > 0
+
+
 def test_a_measured_phosphate_is_unknown_to_a_library_without_it(data):
     folder = data / "fe-k-nanoxanes"
     stack = read_stack(folder / "test_stack.tiff", energies=folder / "test_energy.txt")

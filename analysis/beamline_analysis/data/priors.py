@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from .errors import InputError
+
 
 @dataclass(frozen=True)
 class Priors:
@@ -49,3 +51,9 @@ class Priors:
     unknown_odds: float = 10.0
     offset_odds: float = 10.0
     drift_px: float = 0.3
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            may_be_zero = name in ("shift_steps", "saturation", "tilt", "drift_px")
+            if not (0 < value < float("inf") or (may_be_zero and value == 0)):
+                raise InputError(f"the prior {name} is {value}; give {'zero or ' * may_be_zero}a positive number")

@@ -106,7 +106,7 @@ class PhaseMaps:
         if not self.labels:
             object.__setattr__(self, "group", np.arange(len(self.phases)))
             object.__setattr__(self, "labels", self.phases)
-        if not self.composition:
+        if not self.composition and (self.dominant >= 0).any():
             amounts = {self.labels[n]: float(np.nansum(self.weight(n), dtype=float)) for n in self.leaders}
             total, ranked = sum(amounts.values()) or 1.0, sorted(amounts, key=lambda label: -amounts[label])
             object.__setattr__(self, "composition", {label: Share(amounts[label] / total, np.nan) for label in ranked})

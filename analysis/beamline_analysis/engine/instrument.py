@@ -109,10 +109,7 @@ def _find(
         each = cost_of_directions(power, size)
         # The first direction is the mean spectrum, whose strength is no misfit.
         costs = each[:, 1:].sum(axis=1)
-        # Any bend changes the strength of real directions a little. A true one takes one away, or quietens the rest.
-        best = costs.argmin()
-        fall, quiet = np.max(power[0] / power[best].clip(size)), power[best] < 2 * _REAL * size
-        if fall > _REAL or (each[0] - each[best]) @ quiet > _DEMANDED:
+        if _is_demanded(power, each, int(costs.argmin()), size):
             response = saturated(round(_least(shares, costs), 3))
             found = replace(none, response=response) if response.stray <= _MOST_STRAY else none
     if rows is not None and frames.sum() >= _FEWEST_FRAMES:
@@ -165,6 +162,20 @@ def _power(pools: Pools, response: Response, drift_px: float) -> Floats:
     white = (spectra - np.average(spectra, axis=0, weights=1 / by_frame)) / np.sqrt(by_frame)[:, None]
     white = white @ pool_whitener(by_pool, drift_px * pools.slopes * stretch, 1 / by_frame / len(by_frame))
     return np.asarray(np.linalg.svd(white, compute_uv=False) ** 2)
+
+
+def _is_demanded(power: Floats, costs: Floats, best: int, size: int) -> bool:
+    """Return whether the `best` of some responses is real, from their (response, direction) power and costs.
+
+    Any bend changes the strength of real directions a little. A true one takes one away, or weakens many, or
+    quietens the rest.
+    """
+    fall, saved = np.max(power[0] / power[best].clip(size)), costs[0] - costs[best]
+    # Sparse counts grow a little quieter with every further bend, which shrinks the peaks of their noise.
+    if best == len(power) - 1 and fall < np.sqrt(_REAL):
+        return False
+    quiet = power[best] < 2 * _REAL * size
+    return bool(fall > _REAL or saved[1:].sum() > size or saved @ quiet > _DEMANDED)
 
 
 def _least(places: Floats, costs: Floats) -> float:

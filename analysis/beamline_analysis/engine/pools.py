@@ -15,6 +15,7 @@ _FEWEST_PIXELS, _FEWEST_FAINT_PIXELS = 8, 100  # in a pool that is split off
 _N_DIRECTIONS = 6
 _CLUSTERED_PIXELS = 2500
 _SIGNIFICANT, _CLEAR = 5, 25  # standard deviations
+_SPARSE = 0.1  # the share of readings without a count, from which a pixel's own cannot tell its noise
 _REAL = 2.0  # times the spread of the pixels along the quietest directions
 _FAINT = 0.15  # of the bright pixels' signal; fainter ones are pooled apart, unless their own spectrum is clear
 
@@ -110,12 +111,13 @@ def sort_pixels(subset: PixelSubset, noise_scale: float, seed: int) -> Sorting |
     directions = directions[:, ::-1][:, : min(_N_DIRECTIONS, len(root) - 1)]
     project = (directions.T @ whiten).astype(np.float32)
     own, around = project @ subset.values, project @ subset.around
-    noise = (weights / len(weights)).astype(np.float32) @ subset.variance + 1e-3
+    noise, own_noise = _noise(subset, (weights / len(weights)).astype(np.float32))
 
     # Grouping noisy pixels by their own spectra would sort the noise, and invent phases. So a pixel goes by its
     # neighbours, unless it plainly differs from them.
     own_power, around_power = (own**2).sum(axis=0), (around**2).sum(axis=0)
-    unlike = own_power - (own * around).sum(axis=0).clip(0) ** 2 / (around_power + 1e-30) > 6**2 * noise
+    unlike = own_power - (own * around).sum(axis=0).clip(0) ** 2 / (around_power + 1e-30) > 6**2 * own_noise
+    noise = np.where(unlike, own_noise, noise)
     guide, power = np.where(unlike, own, around), np.where(unlike, own_power, around_power)
     # Neighbours share their neighbours, so sorting along a direction that is all noise would still sort some noise.
     n_real = max(1, int(np.sum(spreads > _REAL * np.median(spreads[1:][: max(len(root) - _N_DIRECTIONS, 1)]))))
@@ -143,6 +145,20 @@ def sort_pixels(subset: PixelSubset, noise_scale: float, seed: int) -> Sorting |
         members[pixels, number] = 1
     sorted_noise = np.array([unlike[pixels].mean() for pixels in pools]) ** 2 * len(project) / len(root)
     return Sorting(members, np.arange(len(pools)) >= n_clear, sorted_noise)
+
+
+def _noise(subset: PixelSubset, weights: Floats) -> tuple[Floats, Floats]:
+    """Return the (pixel,) variances, summed with `weights`, that judge each pixel's neighbours and itself."""
+    own = weights @ subset.variance + 1e-3
+    some = subset.variance[:, :: len(own) // _CLUSTERED_PIXELS + 1]
+    if np.mean(some <= 0) < _SPARSE:
+        return own, own
+    # By their own counts, the pixels that happen to have none would seem the clearest. Noise rises with the reading,
+    # so the pixels show what it is at the level of each one's neighbours. It is never less than that of one count.
+    one_count = np.nan_to_num(np.fmin.reduce(np.where(some > 0, some, np.nan), axis=1))
+    own = np.maximum(own, np.max(weights * one_count))
+    around = np.interp(weights @ subset.around, np.sort(weights @ subset.values), np.sort(own))
+    return around, np.maximum(own, around)
 
 
 def _alike(shapes: Floats, pixels: Ints, n_groups: int, seed: int) -> list[Ints]:

@@ -95,6 +95,12 @@ class PixelSubset:
         valid = np.isfinite(self.values)
         counts = np.count_nonzero(valid, axis=1)
         frames = counts >= max(_MOSTLY_VALID * np.median(counts), 1)
+        if not frames.all():
+            # After a jump in drift many frames lack the same border, and they tell more than its pixels do.
+            order = np.argsort(-counts, kind="stable")
+            shared = np.count_nonzero(np.logical_and.accumulate(valid[order]), axis=1)
+            worth = shared * np.arange(1, len(order) + 1) ** 2
+            frames[order[: worth.argmax() + 1]] |= worth.any()
         while not (pixels := valid[frames].all(axis=0)).any():
             frames[np.where(frames, counts, np.inf).argmin()] = False
         return frames, pixels & frames.any()

@@ -26,17 +26,20 @@ def labels_of(model: PhaseModel) -> tuple[str, ...]:
     return tuple(labels[leader] for leader in group)
 
 
-def composition_of(model: PhaseModel, weights: Floats) -> tuple[dict[str, Share], Floats]:
+def composition_of(model: PhaseModel, weights: Floats, has_signal: bool) -> tuple[dict[str, Share], Floats]:
     """Return each group's share by its label, and each phase's error as a share of a pixel.
 
     A fit that learns has them from its pools, where noise is averaged away before a weight is held above zero. The
-    others add up their (present phase, y, x) `weights`, and have no error to give.
+    others add up their (present phase, y, x) `weights`, and have no error to give. If neither a pool nor a pixel
+    `has_signal`, those weights are noise, and there is no composition.
     """
     labels, group = labels_of(model), model.group
     if model.findings and model.is_learned:
         share, error = model.findings.share, model.findings.share_error
         # How a group's weight divides among its members is unknown.
         in_pixel = np.where(group == np.arange(len(group)), error, share[group] / 2)
+    elif not (model.findings or has_signal):
+        return {}, np.zeros(len(group))
     else:
         amounts = np.bincount(group[model.present], np.nansum(weights, axis=(1, 2)), len(group))
         share, error, in_pixel = amounts / (amounts.sum() or 1), np.full(len(group), np.nan), np.zeros(len(group))

@@ -285,7 +285,7 @@ class Evidence:
 
         shifted = np.array([h.shifted for h in hypotheses])[:, None]
         held = 1e-4  # the spread of a term that the user has fixed
-        still = options.priors.shift_steps / 2 if options.offset_ev is None else held
+        still = max(options.priors.shift_steps / 2, held) if options.offset_ev is None else held
         blur = 2 * options.priors.blur if options.blur_ev is None else held
         precision = np.where(shifted[..., None], [0.4 * MAX_OFFSET_EV / step_ev, blur], [still, blur]) ** -2.0
         centre = np.array([(options.offset_ev or 0) / step_ev, self.references.blur_of(options.blur_ev or 0)])

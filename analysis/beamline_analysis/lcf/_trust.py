@@ -67,9 +67,12 @@ def phase_caveats(lcf: PhaseMaps, model: PhaseModel, final: bool) -> Iterator[Ca
         shown = "Each such group is shown as one phase." if model.is_learned else "The pooled fit groups them."
         yield Caveat("indistinguishable", f"These energies and counts cannot tell {_some(doubts, '; ')}. {shown}")
     n_references = len(model.library.names)
-    for name, mixture, share in zip(
-        names[n_references:], findings.mixtures, findings.share[found[n_references:]], strict=True
-    ):
+    for leader in dict.fromkeys(found[n_references:].tolist()):
+        members = n_references + np.flatnonzero(found[n_references:] == leader)
+        amounts = findings.weights[members] @ findings.pools.size
+        name, mixture = " or ".join(names[n] for n in members), amounts @ findings.mixtures[members - n_references]
+        in_group = findings.weights[found == leader].sum(axis=0) @ findings.pools.size
+        share = findings.share[leader] * amounts.sum() / (in_group + 1e-300)
         nearest = [
             f"{names[n]} ({mixture[n] / mixture.sum():.0%})"
             for n in np.argsort(-mixture)[:3]

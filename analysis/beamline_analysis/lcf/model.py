@@ -1,6 +1,7 @@
 """What every pixel of a stack is fitted to."""
 
 from dataclasses import dataclass
+from itertools import count, islice
 
 import numpy as np
 
@@ -102,8 +103,10 @@ class PhaseModel:
     @property
     def names(self) -> tuple[str, ...]:
         """Those of the references, and then of the unknown phases."""
-        n_unknown = len(self.present) - len(self.library.names)
-        return (*self.library.names, *(f"unknown {number + 1}" for number in range(n_unknown)))
+        # An unknown phase of an earlier result may have been added to the library under its name.
+        taken = {*self.library.names, *self.library.groups}
+        free = (name for number in count(1) if (name := f"unknown {number}") not in taken)
+        return (*self.library.names, *islice(free, len(self.present) - len(self.library.names)))
 
     @property
     def group(self) -> Ints:

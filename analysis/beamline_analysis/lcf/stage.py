@@ -46,18 +46,20 @@ class PhaseStage:
         maps, fitted_ev = made.maps, stack.energy_ev[job.covered]
         basis = np.full((len(model.used), len(job.covered)), np.nan)
         basis[:, job.covered] = model.basis(fitted_ev)
-        composition, errors = composition_of(model, maps["weights"])
+        composition, errors = composition_of(model, maps["weights"], bool((maps["dominant"] >= 0).any()))
         maps["weights"] = _among_all(maps["weights"], model.present, maps["thickness"], np.zeros(len(errors)))
         maps["uncertainty"] = _among_all(maps["uncertainty"], model.present, maps["thickness"], errors)
         maps["unexplained"] = unexplained_pixels(model, maps, fitted_ev)
         maps["dominant"] = np.append(np.flatnonzero(model.present), -1).astype(np.int16)[maps["dominant"]]
+        # A frame that the phases were not chosen by could show one that they lack.
+        learned_ev = model.findings.pools.energy_ev if model.findings and model.is_learned else fitted_ev
         lcf = PhaseMaps(
             phases=model.names,
             present=model.present,
             basis=basis,
             offset_ev=model.offset_ev,
             method=self._options.fit if stack.final or self._kind.is_live else "nnls",
-            provisional=not is_determined(model, fitted_ev),
+            provisional=not is_determined(model, learned_ev),
             group=model.group,
             labels=labels_of(model),
             composition=composition,

@@ -90,7 +90,8 @@ def _interpolation(
 
 def _family(library: Library, edge: Edge, x: Floats) -> Floats:
     """Return the references at small shifts, weighted so that their products are a covariance."""
-    spectra = library.spectra / np.ptp(library.spectra, axis=1, keepdims=True).clip(1e-30)
+    heights = np.ptp(library.spectra, axis=1, keepdims=True)
+    spectra = library.spectra / np.where(heights > 0, heights, np.inf)  # a flat one is only a level
     if len(spectra) > len(_SHIFTS):  # the leading directions of a large library stand for it
         spectra = np.linalg.eigh(spectra @ spectra.T)[1][:, -len(_SHIFTS) :].T @ spectra
     share = np.exp(-((_SHIFTS / _SPREAD) ** 2) / 2)
