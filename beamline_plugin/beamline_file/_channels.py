@@ -82,7 +82,7 @@ class Channel:
         """Raise DeviceError if a put would be refused. pyepics reports a refused put as complete."""
         if not self.pv.connected:
             raise ConnectionError(f"{self.name} is not connected")
-        if not self.pv.write_access:
+        if not epics.ca.write_access(self.pv.chid):  # The PV's own attribute would read it, perhaps as the wrong type.
             raise DeviceError(f"there is no write access to {self.name}")
         if self._disabled and np.any(self._disabled.latest):  # caproto serves a byte as an array
             raise DeviceError(f"{self.name} refuses puts, since its DISP is set")

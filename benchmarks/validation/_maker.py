@@ -68,7 +68,7 @@ class Twin:
         """Score a fit's dominant phases. A group counts as the true phase in it that has the most pixels."""
         lcf = snapshot.lcf
         assert lcf is not None
-        area = np.array([np.count_nonzero(self.particle & (self.phase == name)) for name in lcf.phases])
+        area = [np.sum(self.particle & (self.phase == name)) + (name == self.rare) for name in lcf.phases]
         names = [lcf.phases[np.where(lcf.group == number, area, -1).argmax()] for number in lcf.group]
         return self.score_labels(np.array([*names, "none"])[lcf.dominant])
 

@@ -109,7 +109,7 @@ def _find(
         each = cost_of_directions(power, size)
         # The first direction is the mean spectrum, whose strength is no misfit.
         costs = each[:, 1:].sum(axis=1)
-        if _is_demanded(power, each, int(costs.argmin()), size):
+        if _is_demanded(power, each, int(costs.argmin()), size, may_be_sparse=not none.additive):
             response = saturated(round(_least(shares, costs), 3))
             found = replace(none, response=response) if response.stray <= _MOST_STRAY else none
     if rows is not None and frames.sum() >= _FEWEST_FRAMES:
@@ -164,7 +164,7 @@ def _power(pools: Pools, response: Response, drift_px: float) -> Floats:
     return np.asarray(np.linalg.svd(white, compute_uv=False) ** 2)
 
 
-def _is_demanded(power: Floats, costs: Floats, best: int, size: int) -> bool:
+def _is_demanded(power: Floats, costs: Floats, best: int, size: int, may_be_sparse: bool) -> bool:
     """Return whether the `best` of some responses is real, from their (response, direction) power and costs.
 
     Any bend changes the strength of real directions a little. A true one takes one away, or weakens many, or
@@ -172,7 +172,7 @@ def _is_demanded(power: Floats, costs: Floats, best: int, size: int) -> bool:
     """
     fall, saved = np.max(power[0] / power[best].clip(size)), costs[0] - costs[best]
     # Sparse counts grow a little quieter with every further bend, which shrinks the peaks of their noise.
-    if best == len(power) - 1 and fall < np.sqrt(_REAL):
+    if may_be_sparse and best == len(power) - 1 and fall < np.sqrt(_REAL):
         return False
     quiet = power[best] < 2 * _REAL * size
     return bool(fall > _REAL or saved[1:].sum() > size or saved @ quiet > _DEMANDED)

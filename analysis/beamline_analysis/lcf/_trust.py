@@ -19,7 +19,7 @@ def is_determined(model: PhaseModel, energy_ev: Floats) -> bool:
     if len(energy_ev) < model.used.sum():
         return False
     references = model.references
-    measured, whole = references.at(energy_ev, model.offset_ev)[0], model.library.spectra / references.sizes[:, None]
+    measured, whole = references.at(energy_ev, model.offset_ev)[0], references.at(model.library.energy_ev, 0.0)[0]
     if np.ptp(measured.mean(axis=0)) < 0.25 * np.ptp(whole.mean(axis=0)):
         return False
     # Treat the specimen as an unknown mixture, and ask how much of its spectrum the energies leave open.

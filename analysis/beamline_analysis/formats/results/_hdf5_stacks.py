@@ -1,6 +1,8 @@
 """The registered absorbance as NXstxm and Data Exchange, for programs such as MANTiS that cannot work with NaN."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,9 +30,10 @@ def write_nxstxm(snapshot: Snapshot, folder: Path, provenance: Provenance) -> It
     with h5py.File(path := folder / "stack_nxstxm.hdf5", "w") as file:
         file.attrs["default"] = "entry1"
         entry = hdf5.add_group(file, "entry1", "NXentry", default="absorbance")
-        provenance.write(entry)
-        now = provenance.time.isoformat(timespec="seconds")
-        _add_strings(entry, definition="NXstxm", title="Absorbance", start_time=now, end_time=now)
+        replace(provenance, started_at=None).write(entry)  # which would write the time as another kind of string
+        began = datetime.fromtimestamp(provenance.started_at, UTC) if provenance.started_at else provenance.time
+        start, end = (time.isoformat(timespec="seconds") for time in (began, provenance.time))
+        _add_strings(entry, definition="NXstxm", title="Absorbance", start_time=start, end_time=end)
         hdf5.add(hdf5.add_group(entry, "sample", "NXsample"), "rotation_angle", [0.0], "deg")
         indices = {f"{axis}_indices": index for index, axis in enumerate(_AXES)}
         group = hdf5.add_group(entry, "absorbance", "NXdata", signal="data", axes=np.array(_AXES, "S"), **indices)
