@@ -50,6 +50,19 @@ def test_the_edge_does_not_depend_on_the_unit_of_the_signal(nickel):
     np.testing.assert_allclose(normalised, plain, atol=0.02)
 
 
+@pytest.mark.parametrize("signal", ["fluorescence", "absorbance"])
+def test_the_errors_of_normalised_fluorescence_are_its_scatter(nickel, signal):
+    library, energy_ev = nickel
+    jump = np.pad(np.full((24, 24), 300), 10)
+    clean = library.sample(energy_ev[::3])[0, :, None, None].clip(0) * jump + 2
+    stack = Stack(energy_ev[::3], np.random.default_rng(0).poisson(clean) / 1234.5, signal)
+    maps = analyze(stack, None, replace(PLAIN, compare_ev=(energy_ev[60], energy_ev[0]))).maps
+    np.testing.assert_array_equal(np.isfinite(maps["maps/edge_ev"].values), jump > 0)
+    for name, error in (("edge_ev", "edge_error_ev"), ("difference", "difference_error")):
+        values, errors = (maps[f"maps/{one}"].values[jump > 0] for one in (name, error))
+        assert values.std() == pytest.approx(rms(errors), rel=0.25)
+
+
 def test_scatter_around_a_fluorescent_particle_has_no_edge(nickel):
     library, energy_ev = nickel
     jump = np.pad(np.full((12, 14), 300), 8)

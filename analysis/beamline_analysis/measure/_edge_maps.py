@@ -14,7 +14,7 @@ from ..engine.stage import Prepared
 from ..engine.subset import PixelSubset, within
 from ..prepare.planes import Plane
 from ._curve import Curve
-from ._variance import variance_of
+from ._variance import Excess, variance_of
 from .edges import DETECTED, Edges, read_edges
 
 _MOST_SHAPES = 12
@@ -43,6 +43,7 @@ class EdgeJob:
         The share of each that is kept: less than all, for one that is mostly noise.
     spectrum : (frame,) array
         The mean of the pixels that were learned from.
+    excess : Excess
     misfit_limit : float
         The chi-square beyond which a pixel is read as it is.
     """
@@ -54,6 +55,7 @@ class EdgeJob:
     shapes: Floats
     kept: Floats
     spectrum: Floats
+    excess: Excess
     misfit_limit: float = np.inf
     stride: int = 1
 
@@ -69,6 +71,9 @@ class EdgeJob:
             curve := Curve.of(stack.energy_ev[frames], values.mean(axis=1, dtype=float), library)
         ):
             return None
+        plane = stack.planes[np.flatnonzero(frames)[-1]]
+        excess = Excess.learn(values, stack.noise_scale * variance, plane)
+        variance = variance * excess(values)
         jumps = _clarity(curve.weights[-1], values, stack.noise_scale * variance)
         # The shapes would make any ripple of the mean spectrum look sure, so single pixels must show the jump too.
         shown = jumps.max() > 2 * _SPECIMEN or np.sum(jumps > _SPECIMEN) > _BY_CHANCE * jumps.size + _SPECIMEN
@@ -86,10 +91,10 @@ class EdgeJob:
         power, axes = np.linalg.eigh(white @ white.T / white.shape[1])
         power = power[::-1] / (1 + np.sqrt(len(white) / white.shape[1])) ** 2  # over the most that noise reaches
         count = int(np.clip(np.count_nonzero(power > 1), 1, _MOST_SHAPES))
-        plane = stack.planes[np.flatnonzero(frames)[-1]]
-        typical = float(variance_of(values.mean(axis=0), plane).mean())
+        level = values.mean(axis=0)
+        typical = float((variance_of(level, plane) * excess(level)).mean())
         kept = 1 - power[:count].clip(1.01) ** -2
-        job = cls(frames, curve, noise, typical, axes.T[::-1][:count], kept, values.mean(axis=1))
+        job = cls(frames, curve, noise, typical, axes.T[::-1][:count], kept, values.mean(axis=1), excess)
         free = max(len(white) - count, 1)
         some = values[:, :: values.shape[1] // 1024 + 1]
         usual = max(
@@ -132,8 +137,11 @@ class EdgeJob:
     def _amounts(self, values: Floats) -> Floats:
         return np.asarray((self.shapes / self.noise).astype(np.float32) @ values)
 
+    def _variance(self, values: Floats, plane: Plane) -> Floats:
+        return variance_of(values, plane) * self.excess(values)
+
     def _scale(self, level: Floats, plane: Plane) -> Floats:
-        return variance_of(level, plane) / np.float32(self.typical)
+        return self._variance(level, plane) / np.float32(self.typical)
 
     def _jump_scale(self, jump: Floats, values: Floats, plane: Plane) -> Floats:
         """Return the variance of each pixel's jump over the usual one, from its own readings.
@@ -144,8 +152,8 @@ class EdgeJob:
         parts = jump**2
         # A reading that is low by chance makes a jump, and must not make it look sure as well.
         likely = np.maximum(values, np.minimum(values.mean(axis=0), self.spectrum[:, None]))
-        own = variance_of(likely.ravel(), plane).reshape(values.shape)
-        return np.asarray(parts / parts.sum() / variance_of(self.spectrum, plane) @ own)
+        own = self._variance(likely.ravel(), plane).reshape(values.shape)
+        return np.asarray(parts / parts.sum() / self._variance(self.spectrum, plane) @ own)
 
     def _misfit(self, values: Floats, amounts: Floats) -> Floats:
         whole = np.einsum("fp,fp,f->p", values, values, (self.noise**-2).astype(np.float32))

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..data import Floats, Mask, Snapshot
 from ..registration import noise_factor
+from ._variance import cancelling
 from .regions import Regions
 
 _SEEN = 0.5  # A frame counts for a region if it shows this share of what the region's best frame does.
@@ -81,9 +82,7 @@ def _pixel_variance(sample: Floats, sampled: Regions, means: Floats, smoothed: F
     usable[: own.shape[1]] = ~gaps[frames].any(axis=0)
     teach = sample[frames][:, usable] if usable.sum() > 2 * frames.sum() else own[frames]
     gram = teach @ teach.T
-    # A row of the inverse mixes the frames so that the specimen cancels. At unit length it keeps the noise's size.
-    mixing = np.linalg.inv(gram / (np.trace(gram) or 1) + 1e-13 * np.eye(len(gram)))
-    mixing /= np.linalg.norm(mixing, axis=1, keepdims=True)
+    mixing = cancelling(gram)
     absent = np.isnan(means[frames])[:, sampled.owner]
     # A frame that a region lacks takes the value that the others predict.
     own = own[frames]

@@ -9,8 +9,9 @@ import numpy as np
 from ..data import AnalysisOptions, Caveat, Library, Map
 from ..engine.blocks import Block, BlockMaps
 from ..engine.stage import Output, Pass, Prepared
+from ..engine.subset import within
 from ._edge_maps import EdgeJob
-from ._variance import variance_of
+from ._variance import Excess, variance_of
 
 _LIVE_PIXELS = 400**2  # more than a view shows of a small map
 _CLEAR = 3.0  # standard deviations by which a ratio's denominator must pass zero
@@ -67,14 +68,21 @@ class PairStage:
                 f"choose among the energies from {energy_ev[0]:g} to {energy_ev[-1]:g} eV."
             )
             return Output(caveats=(Caveat("compare", message),) * stack.final)
-        job = partial(_compare, first, second, stack.noise_scale)
+        values, variance = (
+            within(part, *stack.subset.complete) for part in (stack.subset.values, stack.subset.variance)
+        )
+        excess = Excess.learn(values, stack.noise_scale * variance, stack.planes[first])
+        job = partial(_compare, first, second, stack.noise_scale, excess)
         return Pass(job, partial(_name_pair, f"{energy_ev[first]:.1f}", f"{energy_ev[second]:.1f} eV"))
 
 
-def _compare(first: int, second: int, noise_scale: float, block: Block) -> BlockMaps:
+def _compare(first: int, second: int, noise_scale: float, excess: Excess, block: Block) -> BlockMaps:
     planes = block.planes[first], block.planes[second]
     one, other = (block.read(plane) for plane in planes)
-    of_one, of_other = (noise_scale * variance_of(block.read(plane), plane) for plane in planes)
+    of_one, of_other = (
+        noise_scale * variance_of(values, plane) * excess(values)
+        for values, plane in zip((one, other), planes, strict=True)
+    )
     divisor = np.where(other > _CLEAR * np.sqrt(of_other), other, np.nan)
     maps = {
         "difference": one - other,
