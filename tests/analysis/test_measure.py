@@ -63,6 +63,15 @@ def test_phases_and_clusters_part_the_charged_from_the_uncharged(result):
     assert np.nanmax(share) - np.nanmin(share) > 0.4
 
 
+def test_an_empty_field_is_in_no_cluster():
+    truth = np.zeros((20, 30), int)
+    truth[2:9, 2:9], truth[12:17, 20:25] = 1, 2
+    spectra = np.array([np.zeros(8), np.arange(8) > 2, np.arange(8) > 4]).T
+    noise = np.random.default_rng(0).normal(0, 0.02, (8, 20, 30))
+    np.testing.assert_array_equal(regions.from_clusters(bare(spectra[:, truth] + noise), 2).image(), truth)
+    assert not regions.from_clusters(bare(noise), 2)
+
+
 def test_masked_readings_leave_no_feature_in_a_spectrum():
     images = np.tile(np.linspace(0, 1, 30), (6, 20, 1)) + np.random.default_rng(0).normal(0, 1e-3, (6, 20, 30))
     images[2, :, 25:] = images[4] = np.nan

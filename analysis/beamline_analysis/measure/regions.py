@@ -9,6 +9,9 @@ from numpy.typing import ArrayLike
 
 from .. import components
 from ..data import Floats, InputError, Ints, Snapshot
+from ..noise import pixel_noise
+
+_DETECTED = 5.0  # standard deviations of a pixel's sum over the frames
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,6 +128,15 @@ def from_phases(snapshot: Snapshot) -> Regions:
 
 
 def from_clusters(snapshot: Snapshot, count: int | None = None, by: Literal["distance", "angle"] = "angle") -> Regions:
-    """Return clusters of pixels with like spectra, the largest first, as `components.cluster` finds them."""
+    """Return clusters of pixels with like spectra, the largest first, as `components.cluster` finds them.
+
+    By angle, empty pixels are in none. Their noise would sort them, and add up to a false spectrum in each cluster.
+    """
     images = np.array([snapshot.instrument.image(image, frame) for frame, image in enumerate(snapshot.images)])
+    if by == "angle":
+        noise = np.linalg.norm([pixel_noise(image) for image in images])
+        is_empty = np.nansum(images, axis=0) <= _DETECTED * noise
+        if is_empty.all():
+            return Regions.of(np.zeros(is_empty.shape, int), "cluster")
+        images[:, is_empty] = np.nan
     return Regions.of(components.cluster(images, count, by=by, seed=snapshot.options.seed).labels + 1, "cluster")
