@@ -18,7 +18,7 @@ from beamline_analysis.measure.table import Measurement
 from . import captions
 from ._colours import GREYS, OTHER, PALETTE
 from ._images import Field, bounds, shrink, thin, tint
-from ._sheet import HEADER, INK, MARGIN, MUTED, RULE, Box, Sheet
+from ._sheet import HEADER, INK, MARGIN, MUTED, RULE, Box, Sheet, fit_names
 from .courses import Course, courses, largest, time_axis
 
 _WIDTH = 12.0
@@ -38,13 +38,18 @@ def write_regions(path: str | Path, snapshot: Snapshot, regions: Regions, measur
     sheet.title(f"Regions: {len(regions):,}", f"{detail}dots: measured  ·  line: fit  ·  grey, below: residual")
     _draw_regions(sheet, Box(MARGIN, HEADER, 3.9, 4.1), regions, shown, snapshot.pixel_um, material(snapshot))
     composition, width = measured.composition, (_INNER - 4.2) / min(len(shown) or 1, 2)
+    names = fit_names([captions.plain(name) for name in composition], width - 1.0, 8.5)
     for place, (region, colour) in enumerate(zip(shown, _COLOURS, strict=False)):
         box = Box(MARGIN + 4.35 + place % 2 * width, HEADER + place // 2 * 2.5, width - 0.15, 2.4 if rows > 1 else 4.1)
-        shares = sorted(((s.share[region], s.error[region], name) for name, s in composition.items()), reverse=True)
-        mixture = ", ".join(f"{v:.0%} ± {e:.0%} {name}" for v, e, name in shares[:2] if v >= 0.005)
+        shares = sorted(
+            ((s.share[region], s.error[region], name) for name, s in zip(names, composition.values(), strict=True)),
+            reverse=True,
+        )
+        mixture = [f"{v:.0%} ± {e:.0%} {name}" for v, e, name in shares[:2] if v >= 0.005]
         sheet.text(box.left, box.top + 0.2, captions.plain(measured.names[region]), 11, room=box.width, weight="bold")
-        sheet.text(box.left, box.top + 0.4, captions.plain(mixture), 8.5, MUTED, box.width)
-        below = box._replace(top=box.top + 0.17, height=box.height - 0.17)
+        for line, text in enumerate(mixture):  # Cut as one line, it could give one phase's share the other's name.
+            sheet.text(box.left, box.top + 0.38 + 0.15 * line, text, 8.5, MUTED)
+        below = box._replace(top=box.top + 0.3, height=box.height - 0.3)
         axes = sheet.plot(below, "", "energy (eV)", captions.signal_label(snapshot))
         axes.locator_params(axis="x", nbins=4)
         energy_ev, spectrum, residual = measured.energy_ev, measured.spectra[:, region], measured.residuals[:, region]

@@ -97,6 +97,8 @@ class Panels:
         """Return the panels of a figure for which none were chosen."""
         if self._keys:
             return ["phases", "weight", "fit"]
+        if len(self._snapshot.energy_ev) == 2 and "maps/difference" in self._snapshot.maps:
+            return ["difference", "ratio"]
         return ["phases", "component", "nnma"] if self._snapshot.nnma else ["image", "mean"]
 
     def make(self, word: str) -> Sequence[Panel]:
