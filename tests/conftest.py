@@ -10,6 +10,7 @@ os.environ.update(
     EPICS_PVA_AUTO_ADDR_LIST="NO",
     EPICS_PVA_ADDR_LIST="127.0.0.1",
     MPLBACKEND="agg",
+    OPENBLAS_NUM_THREADS="1",  # Each core has its worker, and idle BLAS threads spin.
 )
 
 import asyncio

@@ -5,6 +5,7 @@ import pytest
 
 from beamline_analysis import Analysis, AnalysisOptions, InputError, Library, Stack, analyze
 from beamline_analysis.data.priors import Priors
+from beamline_analysis.engine.pools import Pools, Sorting
 from beamline_analysis.engine.subset import PixelSubset
 from beamline_analysis.selection.adaptive import next_energy
 from support import toy
@@ -166,3 +167,9 @@ def test_frames_after_a_jump_in_drift_are_learned_from():
 def test_an_impossible_prior_is_refused(prior):
     with pytest.raises(InputError, match=next(iter(prior))):
         Priors(**prior)
+
+
+def test_a_pool_without_a_count_is_not_exact():
+    none = np.zeros((2, 3), np.float32)
+    sorting = Sorting(np.ones((3, 1), np.float32), np.zeros(1, bool), np.zeros(1))
+    assert Pools.of(toy.ENERGY_EV[:2], PixelSubset(none, none + 1, none, none, none), 1.0, sorting).noise.min() > 0

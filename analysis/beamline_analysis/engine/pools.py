@@ -86,7 +86,9 @@ class Pools:
         size = sorting.members.sum(axis=0, dtype=float)
         parts = subset.values, subset.variance, subset.slope_y, subset.slope_x
         spectra, variance, *slopes = (part @ sorting.members / size for part in parts)
-        variance = noise_scale * variance.clip(1e-3 * variance.mean(axis=1, keepdims=True) + 1e-7 * variance.max())
+        # Below the edge a whole pool may have no count, and it is not exact for that.
+        least = 1e-3 * variance.mean(axis=1, keepdims=True) + 1e-7 * (variance.max() or subset.variance.max() or 1.0)
+        variance = noise_scale * variance.clip(least)
         fair = sorting.members[:n_fair]
         # The others were picked for their misfit, and so for their noise.
         noise = variance * (1 / size + sorting.sorted_noise + (1 - fair.sum(axis=0) / size) ** 2)
