@@ -2,7 +2,7 @@ PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 PEERS := .venv-peers/bin
 
-.PHONY: setup demo test lint docs check-peers bench data validation
+.PHONY: setup demo test test-slow lint docs check-peers bench data validation
 
 setup: .venv/installed
 
@@ -10,7 +10,10 @@ demo: setup
 	$(BIN)/beamline-plugin scan --sim fe --catalog build/demo/catalog --out build/demo
 
 test: setup
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not slow"
+
+test-slow: setup
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m slow
 
 lint: setup
 	$(BIN)/ruff check .

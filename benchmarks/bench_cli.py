@@ -57,7 +57,12 @@ def _peak_mb() -> float:
 def _larger_than_memory(folder: Path) -> Iterator[Row]:
     analyze, work = _write_stack(folder, 2048, 100), "`analyze`, 100 x 2048 x 2048"
     yield Row(f"{work} (1.7 GB)", *_time(folder, *analyze, "--out", "local"))
-    options = {"threads_per_worker": 1, "memory_limit": _WORKER_LIMIT, "host": "127.0.0.1", "dashboard_address": None}
+    options = {
+        "threads_per_worker": 1,
+        "memory_limit": _WORKER_LIMIT,
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+    }
     with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
         workers = set(client.nthreads())
         measured = _time(folder, *analyze, "--out", "dask", "--scheduler", cluster.scheduler_address)

@@ -41,7 +41,7 @@ def test_a_stack_on_disk_gives_the_in_memory_result(stacks):
 
 def test_a_cluster_gives_the_in_memory_result_although_it_loses_a_worker(stacks):
     expected, on_disk = stacks
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (
         LocalCluster(**options) as cluster,
         Client(cluster) as client,
@@ -68,7 +68,7 @@ def test_a_cluster_that_cannot_do_the_work_says_why(monkeypatch, caplog, tmp_pat
     def read_a_missing_file(block):
         open_stack(tmp_path / "elsewhere.h5")
 
-    options = {"n_workers": 0, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options = {"n_workers": 0, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(processes=False, protocol="tcp", **options) as cluster:
         with dask_runner(cluster.scheduler_address) as runner:
             assert "no worker yet" in caplog.text

@@ -9,7 +9,7 @@ from support.edges import edge_library
 from support.twins import iron_twin, sixteen_ev
 
 # One process compiles UMAP for them all.
-pytestmark = pytest.mark.xdist_group("umap")
+pytestmark = [pytest.mark.xdist_group("umap"), pytest.mark.slow]
 
 
 def stripes(edge_ev=7120, width_ev=1, white_line=0.6, shape=(20, 40)):

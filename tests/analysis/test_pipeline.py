@@ -15,6 +15,7 @@ LIBRARY = toy.library()
 PLAIN = AnalysisOptions(fit="nnls", align=False, components=0)
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(st.integers(0, 2**32 - 1))
 def test_incremental_lcf_equals_the_batch_fit_with_masks_and_retakes(seed):

@@ -13,6 +13,8 @@ from beamline_plugin.beamline_file._schema import parse_beamline
 from beamline_sim import SimBeamline
 from support.processes import ioc
 
+pytestmark = pytest.mark.xdist_group("ioc")
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "sim-ioc.toml"
 TEXT = EXAMPLE.read_text()
 

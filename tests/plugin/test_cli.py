@@ -111,6 +111,7 @@ def test_a_dry_run_leaves_nothing_behind(cli, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_stopped_scan_is_resumed_from_its_uid_alone_and_watched(cli, files):
     arguments = ["scan", "--replay", *files, "--n-energies", "8", "--seed", "5"]
     with subprocess.Popen([*COMMAND, *arguments, "--speed", "40"], stderr=subprocess.PIPE, text=True) as process:
@@ -191,6 +192,7 @@ def test_measured_nanoxanes_says_which_energies_it_leaves_out(cli, data):
     )
 
 
+@pytest.mark.slow
 def test_a_survey_completes_the_measured_nanoxanes(cli, data):
     path, energies = data / "fe-k-nanoxanes/test_stack.tiff", data / "fe-k-nanoxanes/test_energy.txt"
     cli("scan", "--replay", path, "--stack-energies", energies, "--method", "survey", "--n-energies", 8)
@@ -201,6 +203,7 @@ def test_a_survey_completes_the_measured_nanoxanes(cli, data):
     assert np.linalg.norm(estimate - full) / np.linalg.norm(full) <= 0.0183
 
 
+@pytest.mark.slow
 def test_the_simulated_twin_by_rfe_and_adaptively(cli, tmp_path):
     wrong = {"baseline": [], "rfe": [], "adaptive": []}
     for seed in range(3):

@@ -41,6 +41,7 @@ def test_the_readmes_integration_gives_the_map(follow, RE):
     assert Path("results/report.png").exists()
 
 
+@pytest.mark.slow
 def test_the_tutorial_leads_to_the_specimens_map(follow):
     names = follow("docs/tutorial.md")
     for status, n_energies in ((names["status"], 12), (names["adaptive"], 8)):
@@ -66,6 +67,7 @@ def test_the_second_tutorial_leads_to_the_specimens_composition_and_a_figure(fol
     assert {"LiFePO₄", "FePO₄", "pyrite", "hematite", "Edge position", "2 µm"} <= texts
 
 
+@pytest.mark.slow
 def test_the_guide_to_ones_own_beamline_leads_to_the_specimens_map(follow):
     names = follow("docs/own-beamline.md")
     for status in (names["status"], names["own"].status):

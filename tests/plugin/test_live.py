@@ -210,6 +210,7 @@ RE(scans.scan(), [live, LiveAnalysis(patience_s=0.2)])
     assert (done.returncode, done.stdout.split()[-1]) == (0, "finished")
 
 
+@pytest.mark.slow
 def test_200_scans_leave_nothing_behind(RE, live):
     def usage():
         live.wait()

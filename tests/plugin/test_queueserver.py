@@ -11,6 +11,7 @@ from support.processes import free_port, running, until
 PERMISSIONS = Path(__file__).parents[2] / "examples" / "queueserver-permissions.yaml"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("redis-server"), reason="redis-server is not installed")
 def test_a_queued_scan_is_stored_and_analysed(tmp_path):
     from bluesky_queueserver import ZMQCommSendThreads

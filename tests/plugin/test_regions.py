@@ -201,6 +201,7 @@ def test_a_stock_scan_of_two_places_gives_two_results_live_and_stored(RE, catalo
         list(catalog.stack(uid).frames())
 
 
+@pytest.mark.slow
 def test_our_plan_gives_each_region_its_folder_and_goes_on_after_a_failure(RE, catalog, tmp_path):
     detectors, mono, x = devices(SoftPositioner)
 

@@ -188,6 +188,7 @@ def crash(kind, folder):
     return subprocess.run(command, env=ENVIRONMENT, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_after_kill_9_every_reported_frame_is_there_and_a_resume_completes_the_stack(tmp_path, RE):
     reports = [line.split() for line in crash("kill", tmp_path)]
@@ -214,6 +215,7 @@ def test_an_array_that_a_kill_left_half_made_does_not_keep_its_run_out(catalog, 
     assert_array_equal(images(catalog.stack(uid)), COUNTS[:1])
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_a_clear_error_and_loses_nothing(tmp_path):
     uid, n_exposed, error = crash("fill", tmp_path)[0].split(maxsplit=2)
     assert "The frames so far are kept; free some space" in error
@@ -241,6 +243,7 @@ def test_a_missing_catalog_is_not_made_for_a_reader(tmp_path):
         open_catalog(tmp_path / "run #2")
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_a_server_that_is_down_stalls_or_dies_costs_nothing_and_a_late_watcher_catches_up(
     tmp_path, RE, caplog, monkeypatch

@@ -87,6 +87,7 @@ def test_maps_that_cannot_be_drawn_become_a_warning(caplog):
     assert status.uid in html["footer"]
 
 
+@pytest.mark.slow
 def test_a_browser_follows_a_paced_scan_picks_a_pixel_and_reloads(browser, RE):
     sim = SimBeamline("carbon", speed=300)
     beamline = simulated_beamline(sim)

@@ -26,6 +26,8 @@ from support import toy
 from support.browser import CHROMIUM, FrameGate, Tab, chromium
 from support.catalogs import until
 
+pytestmark = [pytest.mark.xdist_group("work"), pytest.mark.slow]
+
 SHAPE = (36, 50)
 METAL, FERRIC = np.s_[9:15, 9:16], np.s_[10:17, 35:42]
 

@@ -15,6 +15,7 @@ _BLUR_STEPS = 1.5
 _MAX_POINTS = 20_000
 _SAME_CHANGE = 0.25  # of what a shift does to a spectrum, which a mixture may leave and still be the same change
 _FRAMES_FOR_SLOPE = 7
+_MOST_TILTED = 2.0  # hundreds of steps; a reference that reaches farther was normalised over that range
 _ROUGH = 0.1  # of the ripple's variance, which is not smooth
 _FLOOR = 0.1  # of the mean square, added to the spectrum's: errors do not vanish below the edge
 
@@ -121,7 +122,7 @@ class References:
                 priors.shift_steps * moved,
                 priors.blur * blurred,
                 priors.saturation * 1.5 * spectra**2 / tallest,
-                priors.tilt * spectra * self.ramp(energy_ev),
+                priors.tilt * spectra * self.ramp(energy_ev).clip(-_MOST_TILTED, _MOST_TILTED),
             ]
         )
         return np.asarray(
